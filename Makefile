@@ -1,0 +1,71 @@
+# Each target installs what it needs. Environments and the compiler cache stay outside the checkout.
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kerf
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+BUILD ?= build
+JOBS ?= $(shell nproc)
+
+# An environment is named after its file's contents, so checkouts at different commits coexist.
+environment = $(CACHE)/$(1)-$(shell sha256sum $(2) | cut -c1-12)
+DEV := $(call environment,dev,environment.yml)
+CAFFE2 := $(call environment,caffe2,tests/environment.yml)
+
+export PATH := $(DEV)/bin:$(PATH)
+export CCACHE_DIR ?= $(CACHE)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export PYTHONDONTWRITEBYTECODE := 1
+export KERF_BUILD := $(abspath $(BUILD))
+
+SOURCES = $(shell find backends client core server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
+
+.PHONY: build demo test test-unit test-e2e lint format clean configure
+
+build: configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+
+demo: build $(CAFFE2)/.installed
+	$(CAFFE2)/bin/python examples/demo.py
+
+test: test-unit test-e2e
+
+test-unit: build
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+
+test-e2e: build $(CAFFE2)/.installed
+	$(CAFFE2)/bin/python -m pytest $(PYTEST_ARGS)
+
+lint: configure
+	clang-format --dry-run --Werror $(SOURCES)
+	buf lint
+	buf format --diff --exit-code
+	ruff check
+	ruff format --check
+	mypy
+	cmake --build $(BUILD) --target kerf_generated
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|client|core|server|tests)/'
+
+format: $(DEV)/.installed
+	clang-format -i $(SOURCES)
+	buf format --write
+	ruff format
+
+clean:
+	rm -rf $(BUILD)
+
+# CMake's cache holds paths into the environment, so a new environment gets a fresh one.
+configure: $(BUILD)/.$(notdir $(DEV))
+$(BUILD)/.$(notdir $(DEV)): $(DEV)/.installed
+	rm -f $(BUILD)/.dev-*
+	env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -B $(BUILD) -G Ninja \
+	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 -DCMAKE_PREFIX_PATH=$(DEV) \
+	  -DCMAKE_C_COMPILER=$(DEV)/bin/gcc -DCMAKE_CXX_COMPILER=$(DEV)/bin/g++ \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache -DCMAKE_LINKER_TYPE=MOLD
+	touch $@
+
+$(DEV)/.installed: FILE = environment.yml
+$(CAFFE2)/.installed: FILE = tests/environment.yml
+$(DEV)/.installed $(CAFFE2)/.installed:
+	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
+	rm -rf $(@D)
+	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)
+	touch $@

@@ -1,0 +1,36 @@
+# kerf_generate(<variable> <proto> <kind>...) runs protoc on a file under proto/ and appends the
+# sources that it writes to <variable>. The kinds are cpp, grpc and upb.
+function(kerf_generate variable proto)
+  string(REGEX REPLACE "\\.proto$" "" stem ${PROJECT_BINARY_DIR}/proto/${proto})
+  set(out ${PROJECT_BINARY_DIR}/proto)
+  if(cpp IN_LIST ARGN)
+    list(APPEND files ${stem}.pb.cc ${stem}.pb.h)
+    list(APPEND flags --cpp_out=${out})
+  endif()
+  if(grpc IN_LIST ARGN)
+    list(APPEND files ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    list(APPEND flags --grpc_out=${out}
+         --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  endif()
+  if(upb IN_LIST ARGN)
+    list(APPEND files ${stem}.upb.h ${stem}.upb_minitable.c ${stem}.upb_minitable.h)
+    list(APPEND flags --upb_out=${out} --upb_minitable_out=${out}
+         --plugin=protoc-gen-upb=$<TARGET_FILE:protobuf::protoc-gen-upb>
+         --plugin=protoc-gen-upb_minitable=$<TARGET_FILE:protobuf::protoc-gen-upb_minitable>)
+  endif()
+  add_custom_command(
+    OUTPUT ${files}
+    COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto ${flags} ${proto}
+    DEPENDS ${PROJECT_SOURCE_DIR}/proto/${proto})
+  set(${variable} ${${variable}} ${files} PARENT_SCOPE)
+endfunction()
+
+# kerf_onnxifi_library(<target> <source>...) adds a library that exports the ONNXIFI functions and
+# nothing else, and that stays loaded once opened.
+function(kerf_onnxifi_library target)
+  set(exports ${PROJECT_SOURCE_DIR}/backends/provider/exports.map)
+  add_library(${target} MODULE ${ARGN})
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:-z,defs LINKER:--as-needed)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()

@@ -1,0 +1,35 @@
+# Builds, lints and tests kerf. `make` installs it outside the checkout.
+name: kerf
+channels:
+  - conda-forge
+dependencies:
+  # Service
+  - libgrpc=1.83
+  - libprotobuf=7.35
+  - libabseil=20260526
+  - libonnx=1.22
+  - onnxruntime-cpp=1.24.2=*cpu
+  - prometheus-cpp=1.3
+  - openssl=3
+  - cli11=2
+  - libmicrohttpd=1
+  - nlohmann_json=3
+  # The runtime client
+  - libnghttp2-static=1
+  # Toolchain
+  - cxx-compiler
+  - gxx=15
+  - cmake>=3.29
+  - ninja
+  - ccache
+  - mold
+  # Tests and lint
+  - gtest=1.18
+  - clang-tools=22
+  - clangxx=22
+  - buf
+  - grpcurl
+  - python=3.12
+  - numpy
+  - ruff
+  - mypy
