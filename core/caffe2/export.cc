@@ -1,0 +1,139 @@
+#include "core/caffe2/export.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/name_pool.h"
+#include "core/caffe2/arguments.h"
+#include "core/caffe2/onnxifi_op.h"
+#include "kerf/caffe2/netdef.pb.h"
+
+namespace kerf::caffe2 {
+namespace {
+
+void SetPosition(OperatorDef& op, int position) {
+  auto& args = *op.mutable_arg();
+  const auto found = std::ranges::find(args, "net_pos", &Argument::name);
+  if (found == args.end()) {
+    AddArgument(op, "net_pos", int64_t{position});
+  } else if (found->has_i()) {  // A string is the key of an Onnxifi op that was already there.
+    found->set_i(position);
+  }
+}
+
+// Follows which value each blob holds as the ops are written.
+class Exporter {
+ public:
+  Exporter(const NetDef& source, const Graph& graph, const Plan& plan)
+      : source_(source),
+        graph_(graph),
+        plan_(plan),
+        net_(source),
+        blob_of_(graph.values().size()),
+        reads_left_(graph.values().size()) {
+    net_.clear_op();
+    for (const Value& value : graph.values()) blob_names_.Reserve(value.name);
+    for (const ValueId id : graph.inputs()) Store(id, graph.value(id).name);
+    for (const ValueId id : graph.weights()) Store(id, graph.value(id).name);
+    for (const ValueId id : graph.outputs()) ++reads_left_[id];
+    for (const Step& step : plan.steps) {
+      for (const ValueId id : step.partition ? plan.partitions[step.index].lowered.inputs
+                                             : graph.node(step.index).inputs) {
+        ++reads_left_[id];
+      }
+    }
+  }
+
+  NetDef Export() && {
+    for (const Step& step : plan_.steps) {
+      if (step.partition) {
+        AppendPartition(plan_.partitions[step.index]);
+      } else {
+        AppendHostOp(graph_.node(step.index));
+      }
+    }
+    for (const ValueId id : graph_.outputs()) BringHome(id);
+    return std::move(net_);
+  }
+
+ private:
+  void AppendHostOp(const Node& node) {
+    for (const ValueId id : node.inputs) BringHome(id);
+    for (const ValueId id : node.inputs) --reads_left_[id];
+    for (const ValueId id : node.outputs) Vacate(graph_.value(id).name);
+    OperatorDef& op = *net_.add_op() = source_.op(node.position);
+    SetPosition(op, node.position);
+    for (const ValueId id : node.outputs) Store(id, graph_.value(id).name);
+  }
+
+  void AppendPartition(const Partition& partition) {
+    // Nets that share a workspace must not share these blobs.
+    const auto fresh_blob = [&](std::string_view name) {
+      return blob_names_.Take(absl::StrCat("kerf/", partition.net_pos, "/", name));
+    };
+    Wiring wiring{.fresh_blob = fresh_blob};
+    for (const ValueId id : partition.lowered.inputs) wiring.inputs.push_back(blob_of_[id]);
+    // The inputs still count as needed here, since Onnxifi cannot work in place.
+    for (const ValueId id : partition.lowered.outputs) {
+      const std::string& name = graph_.value(id).name;
+      Store(id, NeededIn(name) == kNoValue ? name : fresh_blob(name));
+      wiring.outputs.push_back(blob_of_[id]);
+    }
+    for (const ValueId id : partition.lowered.inputs) --reads_left_[id];
+    AppendOnnxifiOp(partition, wiring, net_);
+  }
+
+  // The value in `blob`, if something has yet to read it.
+  ValueId NeededIn(const std::string& blob) const {
+    const auto found = value_in_.find(blob);
+    return found != value_in_.end() && reads_left_[found->second] > 0 ? found->second : kNoValue;
+  }
+
+  // Lets `blob` be overwritten. The cut keeps host ops on one name in order, so a value that is
+  // still needed was made or will be read by a partition. It is a plain tensor, then.
+  void Vacate(const std::string& blob) {
+    const ValueId id = NeededIn(blob);
+    if (id != kNoValue) Copy(id, blob_names_.Take(absl::StrCat("kerf/saved/", blob)));
+  }
+
+  // Puts a value under its own name, where host ops and the caller look for it.
+  void BringHome(ValueId id) {
+    const std::string& name = graph_.value(id).name;
+    if (blob_of_[id] == name) return;
+    Vacate(name);
+    Copy(id, name);
+  }
+
+  void Copy(ValueId id, const std::string& blob) {
+    OperatorDef& op = *net_.add_op();
+    op.set_type("Copy");
+    op.add_input(blob_of_[id]);
+    op.add_output(blob);
+    if (net_.device_option().device_type() != 0) op.mutable_device_option()->set_device_type(0);
+    value_in_.erase(blob_of_[id]);
+    Store(id, blob);
+  }
+
+  void Store(ValueId id, const std::string& blob) {
+    blob_of_[id] = blob;
+    value_in_[blob] = id;
+  }
+
+  const NetDef& source_;
+  const Graph& graph_;
+  const Plan& plan_;
+  NetDef net_;
+  NamePool blob_names_;
+  std::vector<std::string> blob_of_;
+  std::vector<int> reads_left_;
+  absl::flat_hash_map<std::string, ValueId> value_in_;
+};
+
+}  // namespace
+
+NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan) {
+  return Exporter(source, graph, plan).Export();
+}
+
+}  // namespace kerf::caffe2

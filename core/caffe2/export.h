@@ -1,0 +1,17 @@
+#pragma once
+
+#include "core/ir/graph.h"
+#include "core/passes/plan.h"
+
+namespace kerf::caffe2 {
+
+class NetDef;
+
+// Writes `source` again in the order of `plan`, with an Onnxifi op for each partition. `graph` must
+// have been imported from `source`.
+//
+// Host ops gain a net_pos argument and are otherwise untouched, their blob names included. Where a
+// re-used name would have to hold two values at once, one of them is copied aside.
+NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan);
+
+}  // namespace kerf::caffe2

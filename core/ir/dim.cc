@@ -1,0 +1,147 @@
+#include "core/ir/dim.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace kerf {
+namespace {
+
+int64_t SaturatingAdd(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  return __builtin_add_overflow(a, b, &sum) ? kUnbounded : sum;
+}
+
+int64_t SaturatingMultiply(int64_t a, int64_t b) {
+  int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? kUnbounded : product;
+}
+
+}  // namespace
+
+Dim::Dim(Symbol symbol) : Dim(0, {Term{.factors = {std::move(symbol)}}}) {}
+
+Dim::Dim(int64_t constant, std::vector<Term> terms) : constant_(constant) {
+  std::ranges::sort(terms);
+  std::vector<Term> merged;
+  for (Term& term : terms) {
+    if (term.coefficient == 0) continue;
+    if (!merged.empty() && merged.back().factors == term.factors) {
+      merged.back().coefficient = SaturatingAdd(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+}
+
+std::span<const Dim::Term> Dim::terms() const {
+  if (is_constant()) return {};
+  return *terms_;
+}
+
+int64_t Dim::bound() const {
+  int64_t sum = constant_;
+  for (const Term& term : terms()) {
+    int64_t product = term.coefficient;
+    for (const Symbol& factor : term.factors) product = SaturatingMultiply(product, factor.bound);
+    sum = SaturatingAdd(sum, product);
+  }
+  return sum;
+}
+
+DimKind Dim::kind() const {
+  DimKind kind = DimKind::kConstant;
+  for (const Term& term : terms()) {
+    for (const Symbol& factor : term.factors) {
+      if (factor.name.starts_with(kSeqSymbolPrefix)) {
+        kind = DimKind::kSeq;
+      } else if (factor.name != kBatchSymbol) {
+        return DimKind::kUnknown;
+      } else if (kind == DimKind::kConstant) {
+        kind = DimKind::kBatch;
+      }
+    }
+  }
+  return kind;
+}
+
+Dim Dim::Substitute(const std::function<Dim(const Symbol&)>& replacement) const {
+  Dim sum = constant_;
+  for (const Term& term : terms()) {
+    Dim product = term.coefficient;
+    for (const Symbol& factor : term.factors) product = product * replacement(factor);
+    sum = sum + product;
+  }
+  return sum;
+}
+
+std::string Dim::ToString() const {
+  std::string text;
+  for (const Term& term : terms()) {
+    if (term.coefficient != 1) absl::StrAppend(&text, term.coefficient, "*");
+    for (const Symbol& factor : term.factors) absl::StrAppend(&text, factor.name, "*");
+    text.back() = '+';
+  }
+  if (constant_ != 0 || text.empty()) return absl::StrCat(text, constant_);
+  text.pop_back();
+  return text;
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  std::vector<Dim::Term> terms(a.terms().begin(), a.terms().end());
+  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
+  return {SaturatingAdd(a.constant_, b.constant_), std::move(terms)};
+}
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a == 1) return b;
+  if (b == 1) return a;
+  std::vector<Dim::Term> terms;
+  for (const Dim::Term& x : a.terms()) {
+    terms.push_back({x.factors, SaturatingMultiply(x.coefficient, b.constant_)});
+    for (const Dim::Term& y : b.terms()) {
+      terms.push_back({{}, SaturatingMultiply(x.coefficient, y.coefficient)});
+      std::ranges::merge(x.factors, y.factors, std::back_inserter(terms.back().factors));
+    }
+  }
+  for (const Dim::Term& y : b.terms()) {
+    terms.push_back({y.factors, SaturatingMultiply(y.coefficient, a.constant_)});
+  }
+  return {SaturatingMultiply(a.constant_, b.constant_), std::move(terms)};
+}
+
+bool operator==(const Dim& a, const Dim& b) {
+  return a.constant_ == b.constant_ &&
+         (a.terms_ == b.terms_ || std::ranges::equal(a.terms(), b.terms()));
+}
+
+Dim Product(std::span<const Dim> dims) {
+  Dim product = 1;
+  for (const Dim& dim : dims) product = product * dim;
+  return product;
+}
+
+std::optional<Dim> ParseDim(std::string_view text, const SymbolBounds& bounds) {
+  Dim sum;
+  for (const std::string_view term : absl::StrSplit(text, '+')) {
+    Dim product = 1;
+    for (const std::string_view factor : absl::StrSplit(term, '*')) {
+      int64_t number = 0;
+      if (absl::SimpleAtoi(factor, &number) && number >= 0) {
+        product = product * number;
+      } else if (const auto symbol = bounds.find(factor); symbol != bounds.end()) {
+        product = product * Dim(Symbol{symbol->first, symbol->second});
+      } else {
+        return std::nullopt;
+      }
+    }
+    sum = sum + product;
+  }
+  return sum;
+}
+
+}  // namespace kerf

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// `graph` without the nodes, inputs and weights that no output needs. For graphs of pure ops.
+Graph Pruned(const Graph& graph);
+
+// `graph` with its values and symbols numbered in order and without positions or known elements,
+// so that graphs that differ only in names become equal. Inputs, weights and outputs keep their
+// order.
+Graph Anonymized(const Graph& graph);
+
+}  // namespace kerf

@@ -1,0 +1,147 @@
+#include "core/ir/signature.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace kerf {
+namespace {
+
+std::vector<Port> PortsOf(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::vector<Port> ports;
+  ports.reserve(ids.size());
+  for (const ValueId id : ids) ports.push_back({graph.value(id).name, graph.type(id)});
+  return ports;
+}
+
+absl::Status CheckFits(const TensorView& tensor, const TensorType& type, std::string_view role) {
+  const auto mismatch = [&] {
+    return Invalid("%s %s is %s, but the net was transformed for %s", role, Quote(tensor.name),
+                   Describe(tensor.dtype, tensor.dims), type.ToString());
+  };
+  if (tensor.dtype != type.dtype || tensor.dims.size() != type.dims.size()) return mismatch();
+  for (size_t axis = 0; axis < type.dims.size(); ++axis) {
+    const Dim& dim = type.dims[axis];
+    const int64_t size = tensor.dims[axis];
+    if (size < 0 || (dim.is_constant() && size != dim.bound())) return mismatch();
+    if (size > dim.bound()) {
+      return Invalid(
+          "%s %s has size %d in dimension %d, beyond its bound of %d; send less at a time, or "
+          "transform the net again with a larger bound",
+          role, Quote(tensor.name), size, axis, dim.bound());
+    }
+  }
+  return absl::OkStatus();
+}
+
+struct Observation {
+  int64_t size;
+  std::string_view tensor;
+};
+using Observations = absl::flat_hash_map<std::string, Observation>;
+
+Dim Evaluate(const Dim& dim, const Observations& seen) {
+  return dim.Substitute([&](const Symbol& symbol) {
+    const auto found = seen.find(symbol.name);
+    return found == seen.end() ? Dim(symbol) : Dim(found->second.size);
+  });
+}
+
+// Solves for the symbol of each dimension of the form a*symbol+b.
+absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
+                                          std::span<const TensorView> tensors) {
+  Observations seen;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    for (size_t axis = 0; axis < ports[i].type.dims.size(); ++axis) {
+      const Dim& dim = ports[i].type.dims[axis];
+      if (dim.terms().size() != 1 || dim.terms()[0].factors.size() != 1) continue;
+      const Dim::Term& term = dim.terms()[0];
+      const std::string& symbol = term.factors[0].name;
+      const int64_t scaled = tensors[i].dims[axis] - dim.offset();
+      if (scaled < 0 || scaled % term.coefficient != 0) {
+        return Invalid("input %s has size %d in dimension %d, which must be %s",
+                       Quote(tensors[i].name), tensors[i].dims[axis], axis, dim.ToString());
+      }
+      const Observation now{scaled / term.coefficient, tensors[i].name};
+      const Observation& first = seen.try_emplace(symbol, now).first->second;
+      if (first.size != now.size) {
+        return Invalid(
+            "input %s makes the size %s %d, but input %s makes it %d; if they are meant to differ, "
+            "say so with \"kinds\" in the spec and transform the net again",
+            Quote(first.tensor), Quote(symbol), first.size, Quote(now.tensor), now.size);
+      }
+    }
+  }
+  return seen;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<TensorView>> MatchPorts(std::span<const Port> ports,
+                                                   std::span<const TensorView> given,
+                                                   std::string_view role) {
+  absl::flat_hash_map<std::string_view, const TensorView*> unmatched;
+  for (const TensorView& tensor : given) {
+    if (!unmatched.try_emplace(tensor.name, &tensor).second) {
+      return Invalid("%s %s is given twice", role, Quote(tensor.name));
+    }
+  }
+  std::vector<TensorView> matched;
+  matched.reserve(ports.size());
+  for (const Port& port : ports) {
+    const auto entry = unmatched.extract(port.name);
+    if (!entry) return Invalid("%s %s is missing", role, Quote(port.name));
+    KERF_RETURN_IF_ERROR(CheckFits(*entry.mapped(), port.type, role));
+    matched.push_back(*entry.mapped());
+  }
+  for (const TensorView& tensor : given) {
+    if (unmatched.contains(tensor.name)) {
+      return Invalid("the graph has no %s %s", role, Quote(tensor.name));
+    }
+  }
+  return matched;
+}
+
+Signature Signature::Of(const Graph& graph) {
+  return {PortsOf(graph, graph.inputs()), PortsOf(graph, graph.weights()),
+          PortsOf(graph, graph.outputs())};
+}
+
+absl::StatusOr<std::vector<TensorView>> Signature::BindInputs(
+    std::span<const TensorView> given) const {
+  KERF_ASSIGN_OR_RETURN(std::vector<TensorView> bound, MatchPorts(inputs, given, "input"));
+  for (const TensorView& tensor : bound) {
+    if (ByteSize(tensor.dtype, tensor.dims) != std::ssize(tensor.bytes)) {
+      return Invalid("input %s is %s, but has %d bytes", Quote(tensor.name),
+                     Describe(tensor.dtype, tensor.dims), tensor.bytes.size());
+    }
+  }
+  KERF_RETURN_IF_ERROR(SolveSymbols(inputs, bound).status());
+  return bound;
+}
+
+absl::StatusOr<std::vector<std::vector<int64_t>>> Signature::OutputDims(
+    std::span<const TensorView> bound) const {
+  KERF_ASSIGN_OR_RETURN(const Observations seen, SolveSymbols(inputs, bound));
+  std::vector<std::vector<int64_t>> all;
+  for (const Port& output : outputs) {
+    std::vector<int64_t>& dims = all.emplace_back();
+    for (const Dim& dim : output.type.dims) {
+      const Dim size = Evaluate(dim, seen);
+      if (!size.is_constant()) {
+        return Unsupported("the inputs' sizes do not determine output %s, %s", Quote(output.name),
+                           output.type.ToString());
+      }
+      dims.push_back(size.bound());
+    }
+  }
+  return all;
+}
+
+int64_t Signature::WeightBytes() const {
+  Dim total;
+  for (const Port& weight : weights) total = total + weight.type.MaxBytes();
+  return total.bound();
+}
+
+}  // namespace kerf

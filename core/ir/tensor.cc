@@ -1,0 +1,36 @@
+#include "core/ir/tensor.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace kerf {
+
+std::string ToString(const Shape& shape) {
+  const auto append = [](std::string* out, const Dim& dim) { *out += dim.ToString(); };
+  return absl::StrCat("[", absl::StrJoin(shape, ",", append), "]");
+}
+
+bool TensorType::is_static() const { return std::ranges::all_of(dims, &Dim::is_constant); }
+
+std::vector<int64_t> TensorType::Bounds() const {
+  std::vector<int64_t> bounds(dims.size());
+  std::ranges::transform(dims, bounds.begin(), &Dim::bound);
+  return bounds;
+}
+
+int64_t TensorType::MaxBytes() const { return ByteSize(dtype, Bounds()).value_or(kUnbounded); }
+
+std::string TensorType::ToString() const {
+  return absl::StrCat(Info(dtype).name, kerf::ToString(dims));
+}
+
+std::optional<std::vector<int64_t>> Tensor::Integers() const {
+  if (dtype == DType::kInt64) return Elements<int64_t>();
+  if (dtype != DType::kInt32) return std::nullopt;
+  const std::vector<int32_t> narrow = Elements<int32_t>();
+  return std::vector<int64_t>(narrow.begin(), narrow.end());
+}
+
+}  // namespace kerf

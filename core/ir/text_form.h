@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// A graph as text, for tests, dumps and fingerprints:
+//
+//   dim batch <= 32
+//   input %x: float32[batch,4]
+//   weight %"fc/w": float32[8,4]
+//   weight %b: float32[8]
+//   %y: float32[batch,8] = caffe2::FC(%x, %"fc/w", %b) {axis=1} @0
+//   %y#1 = caffe2::Relu(%y) @1
+//   return %y#1
+//
+// "#1" marks the second value of a name, and "@0" an op's position in the caller's net.
+// Fingerprints hash this text, so a change to it changes every version's id.
+std::string PrintGraph(const Graph& graph);
+
+// Reads what PrintGraph writes, with any spacing, and verifies the graph.
+absl::StatusOr<Graph> ParseGraph(std::string_view text);
+
+}  // namespace kerf

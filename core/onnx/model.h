@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// Serializes a graph of ONNX ops whose values have distinct names. As ONNXIFI wants, weights are
+// graph inputs. ONNX cannot say which inputs those are, or bound a dimension, so metadata_props do:
+// "kerf.weight.<input>" and "kerf.bound.<symbol>".
+std::string WriteOnnx(const Graph& graph);
+
+// Reads and verifies a model like those that WriteOnnx makes. Refuses all that the graph would not
+// represent, external data included, so writing the result again gives a model that opens no file.
+absl::StatusOr<Graph> ReadOnnx(std::string_view bytes);
+
+inline constexpr std::string_view kWeightKeyPrefix = "kerf.weight.";
+inline constexpr std::string_view kBoundKeyPrefix = "kerf.bound.";
+
+}  // namespace kerf

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "core/ops/op_def.h"
+
+// Each of these is defined in the file of the same name.
+namespace kerf::ops {
+
+std::vector<OpDef> ActivationOps();
+std::vector<OpDef> ArithmeticOps();
+std::vector<OpDef> ConcatOps();
+std::vector<OpDef> ConvOps();
+std::vector<OpDef> GatherOps();
+std::vector<OpDef> MatMulOps();
+std::vector<OpDef> NormalizationOps();
+std::vector<OpDef> PoolOps();
+std::vector<OpDef> ReshapeOps();
+std::vector<OpDef> SparseOps();
+
+}  // namespace kerf::ops

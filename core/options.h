@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/base/digest.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// The type of a blob, with the largest size of each dimension.
+struct Hint {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  std::vector<int64_t> dims;
+  // Empty, or one for each dimension; kUnknown leaves the choice to kerf.
+  std::vector<DimKind> kinds;
+};
+
+struct WeightInfo {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  std::vector<int64_t> dims;
+  std::optional<Digest> digest;
+  // The packed elements of a small weight.
+  std::optional<std::string> values;
+};
+
+// All that is known of a net's tensors before it runs.
+struct Spec {
+  int64_t max_batch_size = 1;
+  int64_t max_seq_size = 1;
+  std::vector<Hint> inputs;
+  std::vector<WeightInfo> weights;
+};
+
+// Ops that the caller wants on the host.
+struct Blocklist {
+  struct Range {
+    int64_t first;
+    int64_t last;
+  };
+
+  std::vector<Range> positions;
+  std::set<std::string> op_types;
+};
+
+struct TransformOptions {
+  Spec spec;
+  std::string model_id;
+  // Empty to use any.
+  std::string backend;
+  Blocklist blocklist;
+  int64_t min_ops = 1;
+  std::string weights_version;
+  // Empty to use the model_id.
+  std::string affinity;
+};
+
+}  // namespace kerf

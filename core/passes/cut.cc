@@ -1,0 +1,87 @@
+#include "core/passes/cut.h"
+
+#include <algorithm>
+#include <map>
+#include <queue>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace kerf {
+namespace {
+
+struct Dependencies {
+  void Add(NodeId earlier, NodeId later) {
+    if (earlier == kNoNode || earlier == later) return;
+    followers[earlier].push_back(later);
+    ++waits_for[later];
+  }
+
+  std::vector<std::vector<NodeId>> followers;
+  std::vector<int> waits_for;
+};
+
+// Host ops keep their blob names, so those that use a name for different values keep their order.
+// So do those that share a value of unknown type, which could be a counter or a queue.
+void OrderHostOps(const Graph& graph, const Placement& placement, Dependencies& dependencies) {
+  struct Blob {
+    int versions = 0;
+    NodeId last_user = kNoNode;
+  };
+  absl::flat_hash_map<std::string_view, Blob> blobs;
+  for (const Value& value : graph.values()) ++blobs[value.name].versions;
+  NodeId last_pinned = kNoNode;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (placement[id].backend != kHost) continue;
+    const Node& node = graph.node(id);
+    if (!node.pinned.empty()) dependencies.Add(std::exchange(last_pinned, id), id);
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *values) {
+        Blob& blob = blobs[graph.value(value).name];
+        if (blob.versions == 1 && graph.value(value).type) continue;
+        dependencies.Add(std::exchange(blob.last_user, id), id);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
+  const size_t count = graph.nodes().size();
+  Dependencies dependencies{std::vector<std::vector<NodeId>>(count), std::vector<int>(count)};
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    for (const ValueId input : graph.node(id).inputs) {
+      dependencies.Add(graph.value(input).producer, id);
+    }
+  }
+  OrderHostOps(graph, placement, dependencies);
+
+  using Queue = std::priority_queue<NodeId, std::vector<NodeId>, std::greater<>>;
+  std::map<int, Queue> ready;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (dependencies.waits_for[id] == 0) ready[placement[id].backend].push(id);
+  }
+  // The host goes first whenever it can, which lets the next partition take in the most. Each stage
+  // runs until its place has nothing left to do.
+  std::vector<Stage> stages;
+  while (!ready.empty()) {
+    auto next = ready.find(kHost);
+    if (next == ready.end()) {
+      next = std::ranges::min_element(ready, {}, [](auto& entry) { return entry.second.top(); });
+    }
+    Stage& stage = stages.emplace_back(next->first);
+    for (Queue& queue = next->second; !queue.empty();) {
+      const NodeId id = stage.nodes.emplace_back(queue.top());
+      queue.pop();
+      for (const NodeId follower : dependencies.followers[id]) {
+        if (--dependencies.waits_for[follower] == 0) {
+          ready[placement[follower].backend].push(follower);
+        }
+      }
+    }
+    ready.erase(next);
+  }
+  return stages;
+}
+
+}  // namespace kerf

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "core/ir/graph.h"
+#include "core/passes/place.h"
+
+namespace kerf {
+
+// Nodes that run one after another in the same place.
+struct Stage {
+  int backend = kHost;
+  std::vector<NodeId> nodes;  // In the graph's order.
+};
+
+// Orders the nodes into stages, so that each comes after all that it depends on. Stages cannot
+// form a cycle, then, directly or through the host. With one backend, no order has fewer stages
+// off the host. Equal inputs give equal stages, in O(n log n).
+//
+// Besides data, a host op depends on earlier host ops that use the same blob name for another
+// value, that share an object with it which may not be a tensor, or that are pinned like itself.
+std::vector<Stage> Cut(const Graph& graph, const Placement& placement);
+
+}  // namespace kerf

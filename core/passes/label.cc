@@ -1,0 +1,72 @@
+#include "core/passes/label.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/ir/rewrite.h"
+#include "core/ir/text_form.h"
+#include "core/payload.h"
+
+namespace kerf {
+namespace {
+
+std::string FormatRanges(const std::vector<NodeId>& ascending) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < ascending.size(); first = ++last) {
+    while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
+    absl::StrAppend(&text, first > 0 ? "," : "", ascending[first]);
+    if (last > first) absl::StrAppend(&text, "-", ascending[last]);
+  }
+  return text;
+}
+
+}  // namespace
+
+WeightDigests::WeightDigests(const Spec& spec) {
+  for (const WeightInfo& weight : spec.weights) {
+    if (weight.digest) {
+      digests_.emplace(weight.name, *weight.digest);
+    } else if (weight.values) {
+      digests_.emplace(weight.name, Digest::Of(*weight.values));
+    }
+  }
+}
+
+std::optional<std::vector<Digest>> WeightDigests::Of(const Graph& graph) const {
+  std::vector<Digest> all;
+  for (const ValueId id : graph.weights()) {
+    const auto found = digests_.find(graph.value(id).name);
+    if (found == digests_.end()) return std::nullopt;
+    all.push_back(found->second);
+  }
+  return all;
+}
+
+void WeightDigests::HashInto(const Graph& graph, Hasher& hasher) const {
+  for (const ValueId id : graph.weights()) {
+    const auto found = digests_.find(graph.value(id).name);
+    hasher.Field(found == digests_.end() ? "" : found->second.hex());
+  }
+}
+
+void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigests& digests,
+                     const TransformOptions& options, std::span<const Backend* const> backends) {
+  int position = 0;
+  for (Partition& partition : plan.partitions) {
+    const Graph& graph = partition.lowered.graph;
+    const std::string& backend = backends[partition.backend]->name();
+    Hasher hasher;
+    hasher.Field(PrintGraph(Anonymized(graph))).Field(NamesDigest(graph).hex());
+    hasher.Field(backend).Field(options.weights_version);
+    digests.HashInto(graph, hasher);
+    partition.model_id = model_id;
+    partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
+    partition.payload = Payload{.model_id = model_id,
+                                .position = position++,
+                                .backend = backend,
+                                .affinity = options.affinity.empty() ? model_id : options.affinity,
+                                .ops = FormatRanges(partition.nodes),
+                                .graph = graph}
+                            .Serialize();
+  }
+}
+
+}  // namespace kerf

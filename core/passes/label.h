@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/backend.h"
+#include "core/options.h"
+#include "core/passes/plan.h"
+
+namespace kerf {
+
+// The digests that a request gives, directly or through a weight's values.
+class WeightDigests {
+ public:
+  explicit WeightDigests(const Spec& spec);
+
+  // In the order of graph.weights(); nothing unless all are known.
+  std::optional<std::vector<Digest>> Of(const Graph& graph) const;
+  // Adds what is known of each of the graph's weights.
+  void HashInto(const Graph& graph, Hasher& hasher) const;
+
+ private:
+  absl::flat_hash_map<std::string, Digest> digests_;
+};
+
+// Gives each partition its payload and ids. Caffe2 keys its own graph map on model_id and net_pos
+// alone, so net_pos ends in a digest of the partition, its tensors' names and its weights.
+void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigests& digests,
+                     const TransformOptions& options, std::span<const Backend* const> backends);
+
+}  // namespace kerf

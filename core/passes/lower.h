@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// Some of a graph's nodes, as a graph of their own.
+struct Lowered {
+  // ONNX ops. Values have distinct names; inputs, weights and outputs have their blobs' if they
+  // can.
+  Graph graph;
+  // The values of the source graph that its inputs, weights and outputs stand for.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> weights;
+  std::vector<ValueId> outputs;
+};
+
+// How often each value is read, by a node or as an output of the graph.
+std::vector<int> CountReads(const Graph& graph);
+
+// Lowers `nodes`, which must have lowerings and types and stand in an order in which they can run.
+// The result returns the values that are read elsewhere, and holds only what those need. Takes
+// time in proportion to the nodes, not the graph. Returns UNIMPLEMENTED if a lowering gives up.
+absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
+                              std::span<const int> reads);
+
+// Lowers one node with all the outputs that it has a tensor for, to ask a backend about it.
+absl::StatusOr<Lowered> LowerAlone(const Graph& graph, NodeId node);
+
+}  // namespace kerf

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/ir/graph.h"
+#include "core/options.h"
+#include "core/passes/infer_shapes.h"
+#include "core/passes/oracle.h"
+
+namespace kerf {
+
+inline constexpr int kHost = -1;
+
+struct Place {
+  int backend = kHost;
+  std::string reason;  // Why the op is on the host.
+};
+using Placement = std::vector<Place>;  // By node.
+
+// By node: whether the blocklist names it. Fails on a position that the net does not have.
+absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph, const Blocklist& blocklist);
+
+struct PlacementRules {
+  const std::vector<bool>& blocked;
+  const ShapeGaps& gaps;
+  // The backends to try, in order.
+  std::span<const int> backends;
+  // Whether the host can pass a tensor to and from a partition.
+  std::function<absl::Status(const TensorType&)> crosses_edge;
+};
+
+// Puts each op on the first backend that accepts it alone. A refusal is not an error: the op stays
+// on the host with the reason. Fails only if a backend cannot be asked.
+absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rules, Oracle& oracle);
+
+}  // namespace kerf

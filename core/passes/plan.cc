@@ -1,0 +1,112 @@
+#include "core/passes/plan.h"
+
+#include "absl/strings/str_cat.h"
+#include "core/base/status.h"
+#include "core/passes/cut.h"
+
+namespace kerf {
+namespace {
+
+class Planner {
+ public:
+  Planner(const Graph& graph, Placement placement, int64_t min_ops, Oracle& oracle)
+      : graph_(graph), min_ops_(min_ops), oracle_(oracle), reads_(CountReads(graph)) {
+    plan_.placement = std::move(placement);
+  }
+
+  // An op that goes back to the host must keep its order with the others there, so we cut again.
+  absl::StatusOr<Plan> Run() && {
+    for (cut_again_ = true; std::exchange(cut_again_, false);) {
+      plan_.steps.clear();
+      plan_.partitions.clear();
+      for (const Stage& stage : Cut(graph_, plan_.placement)) KERF_RETURN_IF_ERROR(Add(stage));
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  absl::Status Add(const Stage& stage) {
+    if (stage.backend == kHost) {
+      for (const NodeId id : stage.nodes) plan_.steps.push_back({.index = id});
+      return absl::OkStatus();
+    }
+    absl::StatusOr<Partition> whole = Try(stage.backend, stage.nodes);
+    if (absl::IsUnimplemented(whole.status())) return AddInPieces(stage.backend, stage.nodes);
+    KERF_RETURN_IF_ERROR(whole.status());
+    Keep(*std::move(whole));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddInPieces(int backend, std::span<const NodeId> rest) {
+    while (!rest.empty()) {
+      absl::StatusOr<Partition> piece = LongestAcceptedPrefix(backend, rest);
+      if (absl::IsUnimplemented(piece.status())) {
+        SendToHost(rest.first(1), piece.status().message());
+        rest = rest.subspan(1);
+        continue;
+      }
+      KERF_RETURN_IF_ERROR(piece.status());
+      rest = rest.subspan(piece->nodes.size());
+      Keep(*std::move(piece));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Partition> Try(int backend, std::span<const NodeId> nodes) {
+    KERF_ASSIGN_OR_RETURN(Lowered lowered, Lower(graph_, nodes, reads_));
+    if (!lowered.outputs.empty()) KERF_RETURN_IF_ERROR(oracle_.Ask(backend, lowered.graph));
+    return Partition{backend, {nodes.begin(), nodes.end()}, std::move(lowered)};
+  }
+
+  // Any prefix can run before the rest. Doubling and then halving keeps the work near the size of
+  // the prefix that we find.
+  absl::StatusOr<Partition> LongestAcceptedPrefix(int backend, std::span<const NodeId> nodes) {
+    KERF_ASSIGN_OR_RETURN(Partition best, Try(backend, nodes.first(1)));
+    size_t refused = nodes.size() + 1;
+    while (best.nodes.size() + 1 < refused) {
+      const size_t accepted = best.nodes.size();
+      const size_t size =
+          refused > nodes.size() ? std::min(2 * accepted, nodes.size()) : (accepted + refused) / 2;
+      absl::StatusOr<Partition> longer = Try(backend, nodes.first(size));
+      if (absl::IsUnimplemented(longer.status())) {
+        refused = size;
+      } else {
+        KERF_ASSIGN_OR_RETURN(best, std::move(longer));
+      }
+    }
+    return best;
+  }
+
+  void Keep(Partition partition) {
+    if (partition.lowered.outputs.empty()) {
+      SendToHost(partition.nodes, "nothing reads its results");
+    } else if (std::ssize(partition.nodes) < min_ops_) {
+      SendToHost(partition.nodes, absl::StrCat("its partition has fewer than ", min_ops_, " ops"));
+    } else {
+      plan_.steps.push_back(
+          {.partition = true, .index = static_cast<int>(plan_.partitions.size())});
+      plan_.partitions.push_back(std::move(partition));
+    }
+  }
+
+  void SendToHost(std::span<const NodeId> nodes, std::string_view reason) {
+    for (const NodeId id : nodes) plan_.placement[id] = {.reason = std::string(reason)};
+    cut_again_ = true;
+  }
+
+  const Graph& graph_;
+  int64_t min_ops_;
+  Oracle& oracle_;
+  std::vector<int> reads_;
+  Plan plan_;
+  bool cut_again_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, int64_t min_ops,
+                              Oracle& oracle) {
+  return Planner(graph, std::move(placement), min_ops, oracle).Run();
+}
+
+}  // namespace kerf

@@ -1,0 +1,80 @@
+#include "core/payload.h"
+
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ir/rewrite.h"
+#include "core/ir/text_form.h"
+#include "core/onnx/model.h"
+#include "kerf/payload/v1/payload.pb.h"
+
+namespace kerf {
+namespace {
+
+absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
+  payload::v1::Trailer trailer;
+  if (!trailer.ParseFromString(bytes) || !trailer.has_ids()) {
+    return Invalid("it was not made by kerf transform");
+  }
+  const payload::v1::Ids& ids = trailer.ids();
+  if (ids.format() != Payload::kFormat) {
+    return Unsupported("it has format %d, and this kerf reads format %d; upgrade kerf",
+                       ids.format(), Payload::kFormat);
+  }
+  KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
+  if (ids.position() < 0) return Invalid("its position is negative");
+  KERF_ASSIGN_OR_RETURN(Graph graph, ReadOnnx(bytes));
+  return Payload{.model_id = ids.model_id(),
+                 .position = ids.position(),
+                 .backend = ids.backend(),
+                 .affinity = ids.affinity(),
+                 .ops = ids.ops(),
+                 .graph = std::move(graph)};
+}
+
+}  // namespace
+
+bool Payload::Recognizes(std::string_view bytes) {
+  payload::v1::Trailer trailer;
+  return trailer.ParseFromString(bytes) && trailer.has_ids();
+}
+
+absl::StatusOr<Payload> Payload::Parse(std::string_view bytes) {
+  absl::StatusOr<Payload> payload = ParsePayload(bytes);
+  if (!payload.ok()) return Within("the Onnxifi op's payload is unusable", payload.status());
+  return payload;
+}
+
+std::string Payload::Serialize() const {
+  payload::v1::Trailer trailer;
+  payload::v1::Ids& ids = *trailer.mutable_ids();
+  ids.set_format(kFormat);
+  ids.set_model_id(model_id);
+  ids.set_position(position);
+  ids.set_backend(backend);
+  ids.set_affinity(affinity);
+  ids.set_ops(ops);
+  return WriteOnnx(graph) + trailer.SerializeAsString();
+}
+
+absl::Status CheckId(std::string_view what, std::string_view id) {
+  if (IsValidName(id) && id.size() <= kMaxIdBytes) return absl::OkStatus();
+  return Invalid("%s %s must be 1 to %d bytes of UTF-8 without NUL", what, Quote(id), kMaxIdBytes);
+}
+
+Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
+  Hasher hasher;
+  hasher.Field(PrintGraph(Anonymized(graph))).Field(backend.name()).Field(backend.version());
+  for (const Digest& weight : weights) hasher.Field(weight.hex());
+  return hasher.Finish();
+}
+
+Digest NamesDigest(const Graph& graph) {
+  Hasher hasher;
+  for (const auto* ids : {&graph.inputs(), &graph.weights(), &graph.outputs()}) {
+    for (const ValueId id : *ids) hasher.Field(graph.value(id).name);
+  }
+  return hasher.Finish();
+}
+
+}  // namespace kerf

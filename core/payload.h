@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/backend.h"
+#include "core/base/digest.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// What an Onnxifi op hands to its library: one whole partition, and the ids that Caffe2 does not
+// pass on. On the wire it is an ONNX model with a trailer: see proto/kerf/payload/v1.
+struct Payload {
+  static constexpr int kFormat = 1;
+
+  // Whether the bytes claim to be a payload, of any format.
+  static bool Recognizes(std::string_view bytes);
+  static absl::StatusOr<Payload> Parse(std::string_view bytes);
+  std::string Serialize() const;
+
+  std::string model_id;
+  int position = 0;
+  std::string backend;
+  std::string affinity;
+  // The ops' positions in the caller's net: "3,7-9".
+  std::string ops;
+  // Its inputs, weights and outputs have the caller's names.
+  Graph graph;
+};
+
+// Checks a model_id or an affinity key.
+absl::Status CheckId(std::string_view what, std::string_view id);
+
+// The identity of a compiled graph. It covers the structure, the bounds, the weights' contents and
+// the backend, and no name. `weights` are in the order of graph.weights().
+Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend);
+
+// A digest of the names of the graph's inputs, weights and outputs.
+Digest NamesDigest(const Graph& graph);
+
+}  // namespace kerf
