@@ -1,0 +1,209 @@
+#include "backends/onnxifi/loader.h"
+
+#include <array>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/base/mutex.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ir/rewrite.h"
+#include "core/ir/signature.h"
+#include "core/onnx/model.h"
+
+namespace kerf::onnxifi {
+namespace {
+
+absl::StatusCode CodeOf(onnxStatus status) {
+  if (status == ONNXIFI_STATUS_BACKEND_UNAVAILABLE) return absl::StatusCode::kUnavailable;
+  if (status >= ONNXIFI_STATUS_NO_SYSTEM_MEMORY && status <= ONNXIFI_STATUS_NO_DEVICE_RESOURCES) {
+    return absl::StatusCode::kResourceExhausted;
+  }
+  switch (status >> 8) {
+    case 1:
+    case 3:
+      return absl::StatusCode::kInvalidArgument;
+    case 2:
+      return absl::StatusCode::kUnimplemented;
+    default:
+      return absl::StatusCode::kInternal;
+  }
+}
+
+class OnnxifiEngine final : public Engine {
+ public:
+  OnnxifiEngine(std::string name, const Library& library)
+      : name_(std::move(name)), library_(library) {}
+  OnnxifiEngine(const OnnxifiEngine&) = delete;
+  OnnxifiEngine& operator=(const OnnxifiEngine&) = delete;
+
+  ~OnnxifiEngine() override {
+    if (backend_ != nullptr) library_.onnxReleaseBackend(backend_);
+    for (onnxBackendID id : ids_) library_.onnxReleaseBackendID(id);
+  }
+
+  absl::Status Open() {
+    size_t count = 0;
+    library_.onnxGetBackendIDs(nullptr, &count);
+    if (count == 0) return absl::FailedPreconditionError("the library offers no backend");
+    std::vector<onnxBackendID> ids(count);
+    KERF_RETURN_IF_ERROR(
+        Check("onnxGetBackendIDs", library_.onnxGetBackendIDs(ids.data(), &count)));
+    ids_ = std::move(ids);
+    last_error_ = library_.Extension<kerfLastErrorFunction>(ids_[0], "kerfLastErrorFunction");
+    run_graph_ = library_.Extension<kerfRunGraphFunction>(ids_[0], "kerfRunGraphFunction");
+
+    std::array<char, 256> version{};
+    size_t size = version.size() - 1;
+    library_.onnxGetBackendInfo(ids_[0], ONNXIFI_BACKEND_VERSION, version.data(), &size);
+    version_ = Printable(version.data());
+    const uint64_t no_properties = ONNXIFI_PROPERTY_NONE;
+    return Check("onnxInitBackend", library_.onnxInitBackend(ids_[0], &no_properties, &backend_));
+  }
+
+  const std::string& name() const override { return name_; }
+  const std::string& version() const override { return version_; }
+
+  absl::Status Supports(std::string_view model) const override {
+    const absl::Status answer =
+        Check("onnxGetBackendCompatibility",
+              library_.onnxGetBackendCompatibility(ids_[0], model.size(), model.data()));
+    return absl::IsInvalidArgument(answer) ? absl::UnimplementedError(answer.message()) : answer;
+  }
+
+  absl::StatusOr<std::unique_ptr<CompiledGraph>> Compile(
+      const Graph& graph, std::span<const std::string_view> weights) const override;
+
+  // FALLBACK is a success that took a slower way.
+  absl::Status Check(std::string_view call, onnxStatus status) const {
+    if (status == ONNXIFI_STATUS_SUCCESS || status == ONNXIFI_STATUS_FALLBACK) {
+      return absl::OkStatus();
+    }
+    if (last_error_ != nullptr) return {CodeOf(status), Printable(last_error_())};
+    return Error(CodeOf(status), "%s returned status 0x%04X", call, status);
+  }
+
+  const Library& library() const { return library_; }
+  onnxBackend backend() const { return backend_; }
+  kerfRunGraphFunction run_graph() const { return run_graph_; }
+
+ private:
+  std::string name_;
+  std::string version_;
+  Library library_;
+  std::vector<onnxBackendID> ids_;
+  onnxBackend backend_ = nullptr;
+  kerfLastErrorFunction last_error_ = nullptr;
+  kerfRunGraphFunction run_graph_ = nullptr;
+};
+
+class OnnxifiGraph final : public CompiledGraph {
+ public:
+  OnnxifiGraph(const OnnxifiEngine& engine, onnxGraph handle, Signature signature)
+      : engine_(engine), handle_(handle), signature_(std::move(signature)) {}
+  OnnxifiGraph(const OnnxifiGraph&) = delete;
+  OnnxifiGraph& operator=(const OnnxifiGraph&) = delete;
+  ~OnnxifiGraph() override { engine_.library().onnxReleaseGraph(handle_); }
+
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs) const override {
+    return engine_.run_graph() != nullptr ? RunWithExtension(inputs) : RunPlain(inputs);
+  }
+
+ private:
+  absl::StatusOr<std::vector<Tensor>> RunWithExtension(std::span<const TensorView> inputs) const {
+    std::vector<kerfTensor> lent;
+    lent.reserve(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      lent.push_back({signature_.inputs[i].name.c_str(), static_cast<uint64_t>(inputs[i].dtype),
+                      inputs[i].dims.size(), inputs[i].dims.data(), inputs[i].bytes.data()});
+    }
+    const auto receive = [](void* context, const kerfTensor* output) {
+      const std::optional<DType> dtype = DTypeFromOnnx(output->dataType);
+      if (!dtype) return;
+      const std::vector<int64_t> dims(output->shape, output->shape + output->rank);
+      const auto* data = static_cast<const char*>(output->data);
+      static_cast<std::vector<Tensor>*>(context)->push_back(
+          {*dtype, dims, std::string(data, data + ByteSize(*dtype, dims).value_or(0))});
+    };
+    std::vector<Tensor> outputs;
+    KERF_RETURN_IF_ERROR(engine_.Check(
+        "kerfRunGraph", engine_.run_graph()(handle_, lent.size(), lent.data(), receive, &outputs)));
+    if (outputs.size() != signature_.outputs.size()) {
+      return absl::InternalError("the backend did not return the graph's outputs");
+    }
+    return outputs;
+  }
+
+  // Plain ONNXIFI returns no shapes, so we work them out first.
+  absl::StatusOr<std::vector<Tensor>> RunPlain(std::span<const TensorView> inputs) const {
+    KERF_ASSIGN_OR_RETURN(auto output_dims, signature_.OutputDims(inputs));
+    std::vector<TensorView> named_inputs(inputs.begin(), inputs.end());
+    for (size_t i = 0; i < inputs.size(); ++i) named_inputs[i].name = signature_.inputs[i].name;
+    std::vector<Tensor> outputs(output_dims.size());
+    std::vector<TensorView> buffers;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Tensor& output = outputs[i] = {signature_.outputs[i].type.dtype, std::move(output_dims[i])};
+      output.bytes.resize(output.type().MaxBytes());
+      buffers.push_back({signature_.outputs[i].name, output.dtype, output.dims, output.bytes});
+    }
+    const Layout layout = engine_.library().layout;
+    KERF_RETURN_IF_ERROR(SetAndRun({named_inputs, layout}, {buffers, layout}));
+    return outputs;
+  }
+
+  absl::Status SetAndRun(const Descriptors& inputs, const Descriptors& outputs) const {
+    const Library& lib = engine_.library();
+    onnxMemoryFenceV1 start{ONNXIFI_TAG_MEMORY_FENCE_V1, ONNXIFI_SYNCHRONIZATION_EVENT, nullptr};
+    onnxMemoryFenceV1 done = start;
+    const absl::Cleanup release = [&] {
+      for (onnxEvent event : {start.event, done.event}) {
+        if (event != nullptr) lib.onnxReleaseEvent(event);
+      }
+    };
+    const MutexLock lock(io_mutex_);
+    KERF_RETURN_IF_ERROR(
+        engine_.Check("onnxSetGraphIO", lib.onnxSetGraphIO(handle_, inputs.count(), inputs.data(),
+                                                           outputs.count(), outputs.data())));
+    KERF_RETURN_IF_ERROR(
+        engine_.Check("onnxInitEvent", lib.onnxInitEvent(engine_.backend(), &start.event)));
+    KERF_RETURN_IF_ERROR(engine_.Check("onnxSignalEvent", lib.onnxSignalEvent(start.event)));
+    KERF_RETURN_IF_ERROR(engine_.Check("onnxRunGraph", lib.onnxRunGraph(handle_, &start, &done)));
+    return engine_.Check("onnxWaitEvent", lib.onnxWaitEvent(done.event));
+  }
+
+  const OnnxifiEngine& engine_;
+  onnxGraph handle_;
+  Signature signature_;
+  // What onnxSetGraphIO sets is state of the graph.
+  mutable Mutex io_mutex_;
+};
+
+absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
+    const Graph& graph, std::span<const std::string_view> weights) const {
+  const Graph anonymous = Anonymized(graph);
+  Signature signature = Signature::Of(anonymous);
+  std::vector<std::vector<int64_t>> dims(weights.size());
+  std::vector<TensorView> views;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Port& port = signature.weights[i];
+    dims[i] = port.type.Bounds();
+    views.push_back({port.name, port.type.dtype, dims[i], weights[i]});
+  }
+  onnxGraph handle = nullptr;
+  KERF_RETURN_IF_ERROR(
+      Check("onnxInitGraph",
+            library_.InitGraph(backend_, WriteOnnx(anonymous), {views, library_.layout}, &handle)));
+  return std::make_unique<OnnxifiGraph>(*this, handle, std::move(signature));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(std::string name,
+                                                   const std::filesystem::path& path,
+                                                   Layout layout) {
+  KERF_ASSIGN_OR_RETURN(const Library library, Library::Load(path, layout));
+  auto engine = std::make_unique<OnnxifiEngine>(std::move(name), library);
+  KERF_RETURN_IF_ERROR(Within("backend " + Quote(engine->name()), engine->Open()));
+  return engine;
+}
+
+}  // namespace kerf::onnxifi

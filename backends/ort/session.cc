@@ -1,0 +1,159 @@
+#include "backends/ort/session.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/limits.h"
+#include "core/base/text.h"
+#include "onnx/onnx_pb.h"
+#include "onnxruntime_cxx_api.h"
+
+namespace kerf::ort {
+namespace {
+
+using provider::Failure;
+
+int UsableCpus() {
+  cpu_set_t cpus;
+  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+}
+
+// One thread pool serves all graphs. It does not spin, since the workers want the same cores.
+// Never destroyed: a host may release its graphs while it exits.
+Ort::Env& Environment() {
+  static Ort::Env* const env = [] {
+    Ort::ThreadingOptions threads;
+    threads.SetGlobalIntraOpNumThreads(UsableCpus());
+    threads.SetGlobalInterOpNumThreads(1);
+    threads.SetGlobalSpinControl(0);
+    return new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "kerf");
+  }();
+  return *env;
+}
+
+Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
+  Ort::SessionOptions options;
+  options.DisablePerSessionThreads();
+  options.SetGraphOptimizationLevel(level);
+  options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  return options;
+}
+
+Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
+  try {
+    return {Environment(), model.data(), model.size(), options};
+  } catch (const Ort::Exception& error) {
+    throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, error.what());
+  }
+}
+
+Ort::Value Borrow(const TensorView& tensor) {
+  static const auto* const kCpu =
+      new Ort::MemoryInfo(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+  return Ort::Value::CreateTensor(*kCpu, const_cast<char*>(tensor.bytes.data()),
+                                  tensor.bytes.size(), tensor.dims.data(), tensor.dims.size(),
+                                  static_cast<ONNXTensorElementDataType>(tensor.dtype));
+}
+
+// Large weights bypass the protobuf, which holds 2 GiB at most. Small ones go inside, where ONNX's
+// shape inference can read them.
+void AddWeights(std::span<const TensorView> weights, onnx::GraphProto& graph,
+                Ort::SessionOptions& options) {
+  std::set<std::string_view> unmatched;
+  std::vector<std::string> external_names;
+  std::vector<Ort::Value> external_values;
+  for (const TensorView& weight : weights) {
+    unmatched.insert(weight.name);
+    onnx::TensorProto& initializer = *graph.add_initializer();
+    initializer.set_name(weight.name);
+    initializer.set_data_type(static_cast<int>(weight.dtype));
+    initializer.mutable_dims()->Assign(weight.dims.begin(), weight.dims.end());
+    if (weight.bytes.size() <= kMaxInlineBytes) {
+      initializer.set_raw_data(weight.bytes);
+      continue;
+    }
+    initializer.set_data_location(onnx::TensorProto::EXTERNAL);
+    onnx::StringStringEntryProto& location = *initializer.add_external_data();
+    location.set_key("location");
+    location.set_value("passed_in_memory");
+    external_names.emplace_back(weight.name);
+    external_values.push_back(Borrow(weight));
+  }
+  // An initializer that is also an input could be overridden, so ORT would not fold it.
+  google::protobuf::erase_if(*graph.mutable_input(), [&](const onnx::ValueInfoProto& input) {
+    return unmatched.erase(input.name()) > 0;
+  });
+  if (!unmatched.empty()) {
+    throw Failure(ONNXIFI_STATUS_UNIDENTIFIED_NAME,
+                  "the model has no weight " + Quote(*unmatched.begin()));
+  }
+  options.AddExternalInitializers(external_names, external_values);
+}
+
+class Session final : public provider::Runnable {
+ public:
+  explicit Session(Ort::Session session)
+      : session_(std::move(session)), output_names_(session_.GetOutputNames()) {
+    for (const std::string& name : output_names_) output_pointers_.push_back(name.c_str());
+  }
+
+  void Run(std::span<const TensorView> inputs, const provider::OutputSink& sink) override {
+    const std::vector<Ort::Value> outputs = Execute(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Ort::TensorTypeAndShapeInfo info = outputs[i].GetTensorTypeAndShapeInfo();
+      const std::optional<DType> dtype = DTypeFromOnnx(info.GetElementType());
+      if (!dtype) {
+        throw Failure(ONNXIFI_STATUS_UNSUPPORTED_DATATYPE,
+                      "output " + Quote(output_names_[i]) + " has an unsupported element type");
+      }
+      const std::vector<int64_t> dims = info.GetShape();
+      const std::string_view bytes(static_cast<const char*>(outputs[i].GetTensorRawData()),
+                                   outputs[i].GetTensorSizeInBytes());
+      sink({output_names_[i], *dtype, dims, bytes});
+    }
+  }
+
+ private:
+  std::vector<Ort::Value> Execute(std::span<const TensorView> inputs) {
+    std::vector<std::string> names(inputs.size());
+    std::vector<const char*> pointers;
+    std::vector<Ort::Value> values;
+    try {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        pointers.push_back((names[i] = inputs[i].name).c_str());
+        values.push_back(Borrow(inputs[i]));
+      }
+      return session_.Run(Ort::RunOptions(nullptr), pointers.data(), values.data(), values.size(),
+                          output_pointers_.data(), output_pointers_.size());
+    } catch (const Ort::Exception& error) {
+      throw Failure(error.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ONNXIFI_STATUS_INVALID_SHAPE
+                                                                    : ONNXIFI_STATUS_INTERNAL_ERROR,
+                    error.what());
+    }
+  }
+
+  Ort::Session session_;
+  std::vector<std::string> output_names_;
+  std::vector<const char*> output_pointers_;
+};
+
+}  // namespace
+
+std::string RuntimeVersion() { return Ort::GetVersionString(); }
+
+void CheckKernels(std::string_view model) { Open(model, OptionsFor(ORT_DISABLE_ALL)); }
+
+std::unique_ptr<provider::Runnable> OpenSession(std::string_view model,
+                                                std::span<const TensorView> weights) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromString(model)) {
+    throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
+  }
+  Ort::SessionOptions options = OptionsFor(ORT_ENABLE_ALL);
+  AddWeights(weights, *proto.mutable_graph(), options);
+  return std::make_unique<Session>(Open(proto.SerializeAsString(), options));
+}
+
+}  // namespace kerf::ort

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "backends/onnxifi/abi.h"
+#include "core/base/dtype.h"
+
+// This folder turns three C++ functions into a whole ONNXIFI library. It needs only the standard
+// library, since it also runs inside other people's processes.
+namespace kerf::provider {
+
+// How a provider fails. It becomes a status and a message at the C boundary.
+class Failure : public std::runtime_error {
+ public:
+  Failure(onnxStatus status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+
+  onnxStatus status() const { return status_; }
+
+ private:
+  onnxStatus status_;
+};
+
+using OutputSink = std::function<void(const TensorView&)>;
+
+class Runnable {
+ public:
+  virtual ~Runnable() = default;
+
+  // Lends each output to `sink`, in the model's order. Called concurrently.
+  virtual void Run(std::span<const TensorView> inputs, const OutputSink& sink) = 0;
+};
+
+struct Identity {
+  std::string name;
+  std::string version;
+  std::string device;
+  // How many backend ids to offer. They all behave alike.
+  size_t backend_count = 1;
+};
+
+// Each library defines these three.
+Identity Identify();
+void CheckCompatibility(std::string_view model);
+// The weights only last for the call.
+std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights);
+
+}  // namespace kerf::provider
