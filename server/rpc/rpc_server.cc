@@ -1,0 +1,246 @@
+#include "server/rpc/rpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <set>
+#include <thread>
+
+#include "core/base/address.h"
+#include "core/base/limits.h"
+#include "core/base/mutex.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "grpc/health/v1/health.pb.h"
+#include "inference/inference.grpc.pb.h"
+#include "kerf/v1/compiler.grpc.pb.h"
+#include "server/rpc/calls.h"
+#include "server/rpc/serve.h"
+
+namespace kerf {
+namespace {
+
+constexpr auto kDrainTime = std::chrono::seconds(30);
+
+grpc::Status Serve(Service& service, std::string_view method,
+                   const std::function<absl::Status()>& call) {
+  const absl::Status status = calls::Serve(service, method, call);
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+// Overrides a unary method with the function of the same name in calls.h.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define KERF_UNARY(package, Method)                                                                \
+  grpc::Status Method(grpc::ServerContext* /*context*/, const package::Method##Request* request,   \
+                      package::Method##Response* response) override {                              \
+    return Serve(service_, #Method, [&] { return calls::Method(service_, *request, *response); }); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+class LeaseStream;
+
+// The AcquireGraph streams that are open, each kept alive until gRPC is done with it.
+class LeaseStreams {
+ public:
+  void Add(const std::shared_ptr<LeaseStream>& stream) KERF_EXCLUDES(mutex_);
+  void Remove(const std::shared_ptr<LeaseStream>& stream) KERF_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    streams_.erase(stream);
+  }
+  // Streams that arrive later end at once.
+  void EndAll() KERF_EXCLUDES(mutex_);
+
+ private:
+  Mutex mutex_;
+  std::set<std::shared_ptr<LeaseStream>> streams_ KERF_GUARDED_BY(mutex_);
+  bool closed_ KERF_GUARDED_BY(mutex_) = false;
+};
+
+// One AcquireGraph call. It needs a thread only until it has answered, since a fleet holds far more
+// leases than a server could have threads.
+class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphResponse>,
+                          public std::enable_shared_from_this<LeaseStream> {
+ public:
+  explicit LeaseStream(LeaseStreams& owner) : owner_(owner) {}
+
+  void Answer(Service& service, const v1::AcquireGraphRequest& request) {
+    const grpc::Status status = Serve(service, "AcquireGraph", [&]() -> absl::Status {
+      KERF_ASSIGN_OR_RETURN(lease_, calls::AcquireGraph(service, request, response_));
+      return absl::OkStatus();
+    });
+    if (status.ok()) {
+      StartWrite(&response_);
+    } else {
+      Finish(status);
+    }
+  }
+
+  void End() {
+    if (!ended_.exchange(true)) Settle();
+  }
+
+ private:
+  void OnWriteDone(bool ok) override {
+    if (!ok) End();
+    Settle();
+  }
+
+  void OnCancel() override { End(); }
+
+  void OnDone() override {
+    lease_.reset();
+    owner_.Remove(shared_from_this());
+  }
+
+  // The stream finishes once its response is written and its end is asked for, in either order.
+  void Settle() {
+    if (--unsettled_ == 0) Finish({grpc::StatusCode::UNAVAILABLE, "the server ended the lease"});
+  }
+
+  LeaseStreams& owner_;
+  v1::AcquireGraphResponse response_;
+  GraphCache::Lease lease_;
+  std::atomic<bool> ended_ = false;
+  std::atomic<int> unsettled_ = 2;
+};
+
+void LeaseStreams::Add(const std::shared_ptr<LeaseStream>& stream) {
+  const MutexLock lock(mutex_);
+  streams_.insert(stream);
+  if (closed_) stream->End();
+}
+
+void LeaseStreams::EndAll() {
+  std::set<std::shared_ptr<LeaseStream>> open;
+  {
+    const MutexLock lock(mutex_);
+    closed_ = true;
+    open = streams_;
+  }
+  for (const auto& stream : open) stream->End();
+}
+
+class CompilerService final
+    : public v1::CompilerService::WithCallbackMethod_AcquireGraph<v1::CompilerService::Service> {
+ public:
+  CompilerService(kerf::Service& service, LeaseStreams& leases)
+      : service_(service), leases_(leases) {}
+
+  KERF_UNARY(v1, Transform)
+  KERF_UNARY(v1, FindMissingWeights)
+  KERF_UNARY(v1, ListGraphs)
+  KERF_UNARY(v1, ListBackends)
+
+  grpc::Status UploadWeights(grpc::ServerContext* /*context*/,
+                             grpc::ServerReader<v1::UploadWeightsRequest>* reader,
+                             v1::UploadWeightsResponse* /*response*/) override {
+    const auto next = [&](v1::UploadWeightsRequest& piece) { return reader->Read(&piece); };
+    return Serve(service_, "UploadWeights", [&] { return calls::UploadWeights(service_, next); });
+  }
+
+  grpc::ServerWriteReactor<v1::AcquireGraphResponse>* AcquireGraph(
+      grpc::CallbackServerContext* /*context*/, const v1::AcquireGraphRequest* request) override {
+    const auto stream = std::make_shared<LeaseStream>(leases_);
+    leases_.Add(stream);
+    try {
+      // A compile must not block gRPC's own threads. The server waits for the call when it stops.
+      std::thread([this, stream, request] { stream->Answer(service_, *request); }).detach();
+    } catch (const std::system_error&) {
+      stream->Finish({grpc::StatusCode::RESOURCE_EXHAUSTED, "the server is out of threads"});
+    }
+    return stream.get();
+  }
+
+ private:
+  kerf::Service& service_;
+  LeaseStreams& leases_;
+};
+
+class InferenceService final : public inference::GRPCInferenceService::Service {
+ public:
+  explicit InferenceService(kerf::Service& service) : service_(service) {}
+
+  KERF_UNARY(inference, ServerLive)
+  KERF_UNARY(inference, ServerReady)
+  KERF_UNARY(inference, ServerMetadata)
+  KERF_UNARY(inference, ModelReady)
+  KERF_UNARY(inference, ModelMetadata)
+  KERF_UNARY(inference, ModelInfer)
+
+ private:
+  kerf::Service& service_;
+};
+
+// gRPC would unlink a live server's socket and take its place.
+bool SomeoneListensOn(const std::string& unix_address) {
+  const std::vector<SocketAddress> resolved = Resolve(unix_address);
+  const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const bool connected = !resolved.empty() && connect(fd, resolved[0].get(), resolved[0].size) == 0;
+  close(fd);
+  return connected;
+}
+
+}  // namespace
+
+struct RpcServer::State {
+  explicit State(Service& service) : service(service) {}
+
+  Service& service;
+  LeaseStreams leases;
+  CompilerService compiler{service, leases};
+  InferenceService inference{service};
+  std::unique_ptr<grpc::Server> server;
+  std::string address;
+};
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
+                                                            const std::string& address) {
+  const absl::Status taken = Error(
+      absl::StatusCode::kFailedPrecondition,
+      "cannot listen on %s; if another process does, choose another --listen", Quote(address));
+  if (IsUnixAddress(address) && SomeoneListensOn(address)) return taken;
+
+  grpc::EnableDefaultHealthCheckService(true);
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  auto state = std::make_unique<State>(service);
+  grpc::ServerBuilder builder;
+  builder.RegisterService(&state->compiler).RegisterService(&state->inference);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // With port reuse, a second kerfd would start and silently get half of the connections.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Our clients ping to tell a long compile from a dead server.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  int port = 0;
+  if (!address.empty()) builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  state->server = builder.BuildAndStart();
+  if (state->server == nullptr) return taken;
+
+  state->address = address.empty() || IsUnixAddress(address) ? address : WithPort(address, port);
+  for (const char* name : {v1::CompilerService::service_full_name(),
+                           inference::GRPCInferenceService::service_full_name()}) {
+    state->server->GetHealthCheckService()->SetServingStatus(name, true);
+  }
+  service.ready = true;
+  return std::unique_ptr<RpcServer>(new RpcServer(std::move(state)));
+}
+
+RpcServer::RpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+RpcServer::~RpcServer() {
+  state_->service.ready = false;
+  state_->server->GetHealthCheckService()->Shutdown();
+  state_->leases.EndAll();
+  state_->server->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+}
+
+const std::string& RpcServer::address() const { return state_->address; }
+
+std::shared_ptr<grpc::Channel> RpcServer::InProcessChannel() {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  return state_->server->InProcessChannel(arguments);
+}
+
+}  // namespace kerf

@@ -1,0 +1,43 @@
+#include "server/rpc/serve.h"
+
+#include <chrono>
+
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+#include "server/log.h"
+
+namespace kerf::calls {
+namespace {
+
+// Percent-encoding can triple it, and gRPC clients start to drop headers at 8 KiB.
+constexpr size_t kMaxErrorBytes = 2048;
+
+absl::Status RunWithoutThrowing(const std::function<absl::Status()>& call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server is out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+}  // namespace
+
+absl::Status Serve(Service& service, std::string_view method,
+                   const std::function<absl::Status()>& call) {
+  const auto start = std::chrono::steady_clock::now();
+  const absl::Status status = RunWithoutThrowing(call);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  service.metrics.CountCall(method, status.code(), took.count());
+  // A line for each run would cost more than a small run does.
+  if (!status.ok() || method != "ModelInfer") {
+    Log("call", {{"method", std::string(method)},
+                 {"seconds", absl::StrFormat("%.4f", took.count())},
+                 {"status", status.ToString()}});
+  }
+  if (status.message().size() <= kMaxErrorBytes) return status;
+  return {status.code(), Printable(status.message().substr(0, kMaxErrorBytes)) + "..."};
+}
+
+}  // namespace kerf::calls
