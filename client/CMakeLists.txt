@@ -1,0 +1,24 @@
+add_library(kerf_client STATIC client.cc)
+target_link_libraries(kerf_client PUBLIC kerf_base kerf_service_proto absl::statusor)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
+add_library(kerf_cli STATIC ${cli_sources})
+target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(kerf cli/main.cc)
+target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)
+
+find_library(NGHTTP2_LIBRARY libnghttp2.a REQUIRED)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
+add_library(kerf_runtime STATIC ${runtime_sources})
+target_link_libraries(kerf_runtime
+  PUBLIC kerf_base
+  PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} Threads::Threads)
+
+# The host's C++ library may be older than ours, so this brings its own, hidden.
+kerf_onnxifi_library(kerf_remote_onnxifi onnxifi/provider.cc)
+target_link_libraries(kerf_remote_onnxifi PRIVATE kerf_runtime kerf_provider)
+target_link_options(kerf_remote_onnxifi PRIVATE -static-libstdc++)
+set_target_properties(kerf_remote_onnxifi PROPERTIES
+  OUTPUT_NAME onnxifi LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/remote)

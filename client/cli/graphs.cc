@@ -1,0 +1,53 @@
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/session.h"
+#include "core/base/status.h"
+
+namespace kerf::cli {
+namespace {
+
+using Listing = v1::ListGraphsResponse;
+
+std::string NameOf(const Listing::Name& name) {
+  return absl::StrCat(name.model_id(), ":", name.position());
+}
+
+// A graph's further names go on lines of their own, below it.
+void PrintListing(const Listing& listing) {
+  std::vector<std::vector<std::string>> rows = {
+      {"GRAPH", "BACKEND", "STATE", "WEIGHTS", "LEASES", "NAME", "VERSION"}};
+  for (const Listing::Graph& graph : listing.graphs()) {
+    std::vector<std::string> about = {graph.fingerprint().substr(0, 16), graph.backend(),
+                                      graph.compiled() ? "compiled" : "stored",
+                                      FormatBytes(graph.weight_bytes()),
+                                      absl::StrCat(graph.leases())};
+    for (const Listing::Name& name : graph.names()) {
+      rows.push_back(std::exchange(about, std::vector<std::string>(about.size())));
+      rows.back().push_back(NameOf(name));
+      rows.back().push_back(name.version() + (name.latest() ? "" : " (older)"));
+    }
+  }
+  for (const Listing::Name& name : listing.awaiting_weights()) {
+    rows.push_back({"-", "-", "awaiting weights", "-", "-", NameOf(name), "-"});
+  }
+  PrintTable(std::move(rows));
+}
+
+}  // namespace
+
+absl::Status Graphs(const Flags& flags) {
+  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags.server));
+  KERF_ASSIGN_OR_RETURN(const Listing listing, client->ListGraphs());
+  if (flags.json) {
+    KERF_ASSIGN_OR_RETURN(const std::string json, ToJson(listing));
+    std::cout << json;
+  } else {
+    PrintListing(listing);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kerf::cli

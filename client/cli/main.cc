@@ -1,0 +1,123 @@
+// kerf
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+#include <limits>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "client/cli/commands.h"
+#include "client/cli/request.h"
+#include "core/base/text.h"
+
+namespace kerf::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+// Makes a flag's syntax part of the usage, so that a mistake in it exits with kWrongUsage.
+template <typename Parse>
+CLI::Validator Syntax(Parse parse) {
+  return {[parse](const std::string& text) { return std::string(parse(text).status().message()); },
+          ""};
+}
+
+CLI::Validator Utf8() {
+  return {[](const std::string& text) { return IsValidName(text) ? "" : "must be UTF-8 text"; },
+          ""};
+}
+
+CLI::Validator AtLeastOne() {
+  return CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max()).description("");
+}
+
+void AddServerFlag(CLI::App& command, Flags& flags) {
+  command.add_option("--server", flags.server, "The kerfd to ask; without one, kerf does the work")
+      ->type_name("ADDR")
+      ->envname("KERF_SERVER");
+}
+
+void AddNetFlags(CLI::App& command, Flags& flags) {
+  const auto add = [&](const std::string& name, auto& target, const std::string& type,
+                       const std::string& help) {
+    return command.add_option(name, target, help)->type_name(type)->allow_extra_args(false);
+  };
+  add("NET", flags.net, "", "A Caffe2 predict net, .pb or .pbtxt")->required();
+  add("--spec", flags.spec, "FILE.json", "Bounds, shape hints and the weights' metadata");
+  add("--input", flags.inputs, "NAME=DIMS[:DTYPE]", "An input's largest shape; may be repeated")
+      ->check(Syntax(ParseInputFlag));
+  add("--max-batch", flags.max_batch, "N", "The most rows in a batch")->check(AtLeastOne());
+  add("--max-seq", flags.max_seq, "N", "The longest index list, all rows together")
+      ->check(AtLeastOne());
+  add("--model-id", flags.model_id, "ID", "The name to cache the graphs under")->check(Utf8());
+  add("--backend", flags.backend, "NAME", "Use only this backend")->check(Utf8());
+  add("--block", flags.block, "3,7-9", "Keep the ops at these positions on the host")
+      ->delimiter(',')
+      ->check(Syntax(ParseBlockFlag));
+  add("--block-op", flags.block_ops, "TYPE", "Keep ops of this type on the host; may be repeated")
+      ->delimiter(',')
+      ->check(Utf8());
+  add("--min-ops", flags.min_ops, "N", "Keep smaller partitions on the host")->check(AtLeastOne());
+  add("--weights-version", flags.weights_version, "TEXT",
+      "Tells weight sets apart when only their metadata is sent")
+      ->check(Utf8());
+  add("--affinity", flags.affinity, "KEY", "What proxies hash on, in place of the model id")
+      ->check(Utf8());
+  AddServerFlag(command, flags);
+}
+
+int Main(int argc, char** argv) {
+  Flags flags;
+  absl::Status (*run)(const Flags&) = nullptr;
+  CLI::App app("Cuts a net into the parts that a backend can run, for kerfd to compile and share.",
+               "kerf");
+  app.set_version_flag("--version", "kerf " KERF_VERSION);
+  app.require_subcommand(1);
+  const auto add_command = [&](const std::string& name, decltype(run) function,
+                               const std::string& summary, const std::string& example) -> auto& {
+    return *app.add_subcommand(name, summary)
+                ->footer("Example: kerf " + name + " " + example)
+                ->callback([&run, function] { run = function; });
+  };
+
+  CLI::App& transform =
+      add_command("transform", Transform, "Put Onnxifi ops in place of what a backend can run",
+                  "predict_net.pb --spec spec.json -o offloaded.pb");
+  AddNetFlags(transform, flags);
+  transform.add_option("-o,--out", flags.out, "Where to write the net")
+      ->type_name("OUT")
+      ->required();
+  transform.add_option("--report", flags.report, "Where to write each op's place and reason")
+      ->type_name("FILE.json");
+
+  CLI::App& shapes = add_command("shapes", Shapes, "Print the largest shape of every blob",
+                                 "predict_net.pb --spec spec.json");
+  AddNetFlags(shapes, flags);
+  shapes.add_flag("--json", flags.json, "Print JSON");
+
+  CLI::App& graphs = add_command("graphs", Graphs, "List the cached graphs and their names",
+                                 "--server 127.0.0.1:7450");
+  AddServerFlag(graphs, flags);
+  graphs.add_flag("--json", flags.json, "Print JSON");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  // gRPC and protobuf would log each failure that we then report ourselves.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverity::kFatal);
+  absl::Status status = run(flags);
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
+  if (status.ok()) return 0;
+  std::cerr << "kerf: " << Printable(status.message()) << '\n';
+  return kFailure;
+}
+
+}  // namespace
+}  // namespace kerf::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can get here.
+int main(int argc, char** argv) { return kerf::cli::Main(argc, argv); }

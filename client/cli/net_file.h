@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/caffe2/netdef_io.h"
+
+namespace kerf::cli {
+
+// By the file's extension, in any case.
+absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path);
+
+// Errors name the file.
+absl::StatusOr<caffe2::NetDef> ReadNet(const std::filesystem::path& path);
+
+// The contents of a file of that name for the net.
+absl::StatusOr<std::string> EncodeNet(const caffe2::NetDef& net, const std::filesystem::path& path);
+
+}  // namespace kerf::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
+
+namespace kerf::v1 {
+class Report;
+}  // namespace kerf::v1
+
+namespace kerf::cli {
+
+struct OutputFile {
+  std::filesystem::path path;
+  std::string contents;
+};
+
+// No file appears before all are written in full.
+absl::Status WriteFiles(const std::vector<OutputFile>& files);
+
+// With the protos' own field names, and with every field.
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
+
+// To stdout, in aligned columns. Cells are made printable.
+void PrintTable(std::vector<std::vector<std::string>> rows);
+
+// To stderr.
+void PrintWarnings(const v1::Report& report);
+
+// "97.5 MiB"
+std::string FormatBytes(int64_t bytes);
+// "1 op", "2 ops"
+std::string Count(int64_t number, std::string_view noun);
+
+}  // namespace kerf::cli

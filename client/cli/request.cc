@@ -1,0 +1,95 @@
+#include "client/cli/request.h"
+
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/net_file.h"
+#include "client/cli/spec.h"
+#include "core/base/dtype.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "kerf/caffe2/netdef.pb.h"
+#include "server/files.h"
+
+namespace kerf::cli {
+namespace {
+
+absl::Status AddHints(const Flags& flags, v1::TransformRequest& request) {
+  std::vector<v1::TensorBounds> hints;
+  std::set<std::string> names;
+  for (const std::string& text : flags.inputs) {
+    KERF_ASSIGN_OR_RETURN(hints.emplace_back(), ParseInputFlag(text));
+    names.insert(hints.back().name());
+  }
+  google::protobuf::erase_if(*request.mutable_inputs(), [&](const v1::TensorBounds& input) {
+    return names.contains(input.name());
+  });
+  request.mutable_inputs()->Add(hints.begin(), hints.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
+  const absl::Status malformed =
+      Invalid("%s is not NAME=DIMS[:DTYPE], such as data=4,3,224,224:float32", Quote(text));
+  // Blob names may hold '=' and ':', so the last '=' is ours.
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos || !IsValidName(text.substr(0, equals))) return malformed;
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(text.substr(equals + 1), absl::MaxSplits(':', 1));
+  v1::TensorBounds hint;
+  hint.set_name(text.substr(0, equals));
+  hint.set_dtype(parts.second.empty() ? "float32" : absl::StripAsciiWhitespace(parts.second));
+  if (!DTypeNamed(hint.dtype()))
+    return Invalid("%s is not a dtype, such as int64", Quote(hint.dtype()));
+  if (parts.first.empty()) return hint;  // A scalar.
+  for (const std::string_view dim : absl::StrSplit(parts.first, absl::ByAnyChar(",xX"))) {
+    int64_t size = 0;
+    if (!absl::SimpleAtoi(dim, &size) || size < 0) return malformed;
+    hint.add_dims(size);
+  }
+  return hint;
+}
+
+absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
+  const std::vector<std::string_view> ends = absl::StrSplit(text, absl::MaxSplits('-', 1));
+  int64_t first = 0;
+  int64_t last = 0;
+  if (!absl::SimpleAtoi(ends.front(), &first) || !absl::SimpleAtoi(ends.back(), &last) ||
+      first > last) {
+    return Invalid("%s is not an op's position or a range of them, such as 7-9", Quote(text));
+  }
+  v1::PositionRange range;
+  range.set_first(first);
+  range.set_last(last);
+  return range;
+}
+
+absl::StatusOr<v1::TransformRequest> BuildRequest(const Flags& flags) {
+  v1::TransformRequest request;
+  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net, ReadNet(flags.net));
+  KERF_ASSIGN_OR_RETURN(*request.mutable_caffe2_net(),
+                        caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
+  if (!flags.spec.empty()) {
+    KERF_ASSIGN_OR_RETURN(const std::string json, ReadFile(flags.spec));
+    KERF_RETURN_IF_ERROR(Within(Quote(flags.spec.string()), ParseSpec(json, request)));
+  }
+  KERF_RETURN_IF_ERROR(AddHints(flags, request));
+  if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
+  if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);
+  for (const std::string& text : flags.block) {
+    KERF_ASSIGN_OR_RETURN(*request.add_blocked_positions(), ParseBlockFlag(text));
+  }
+  request.mutable_blocked_op_types()->Assign(flags.block_ops.begin(), flags.block_ops.end());
+  request.set_model_id(flags.model_id);
+  request.set_backend(flags.backend);
+  request.set_min_ops(flags.min_ops);
+  request.set_weights_version(flags.weights_version);
+  request.set_affinity(flags.affinity);
+  return request;
+}
+
+}  // namespace kerf::cli

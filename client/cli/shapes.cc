@@ -1,0 +1,78 @@
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/cli/request.h"
+#include "client/cli/session.h"
+#include "core/base/status.h"
+
+namespace kerf::cli {
+namespace {
+
+std::string KindName(int kind) {
+  switch (kind) {
+    case v1::DIM_KIND_CONSTANT:
+      return "constant";
+    case v1::DIM_KIND_BATCH:
+      return "batch";
+    case v1::DIM_KIND_SEQ:
+      return "seq";
+    default:
+      return "unknown";
+  }
+}
+
+// A blob a line, in the net's order.
+void PrintJson(const v1::Report& report) {
+  using Json = nlohmann::ordered_json;
+  std::vector<std::string> lines;
+  for (const v1::Report::Blob& blob : report.blobs()) {
+    const v1::TensorBounds& bounds = blob.bounds();
+    Json entry = {{"dtype", nullptr}, {"dims", nullptr}, {"kinds", nullptr}};
+    if (blob.reason().empty()) {
+      entry["dtype"] = bounds.dtype();
+      entry["dims"] = std::vector<int64_t>(bounds.dims().begin(), bounds.dims().end());
+      entry["kinds"] = Json::array();
+      for (const int kind : bounds.kinds()) entry["kinds"].push_back(KindName(kind));
+    } else {
+      entry["reason"] = blob.reason();
+    }
+    lines.push_back(absl::StrCat("  ", Json(bounds.name()).dump(), ": ", entry.dump()));
+  }
+  std::cout << "{\n" << absl::StrJoin(lines, ",\n") << "\n}\n";
+}
+
+void PrintText(const v1::Report& report) {
+  std::vector<std::vector<std::string>> rows;
+  for (const v1::Report::Blob& blob : report.blobs()) {
+    const v1::TensorBounds& bounds = blob.bounds();
+    std::vector<std::string> dims;
+    for (int i = 0; i < std::min(bounds.dims_size(), bounds.kinds_size()); ++i) {
+      const bool constant = bounds.kinds(i) == v1::DIM_KIND_CONSTANT;
+      dims.push_back(
+          absl::StrCat(constant ? "" : KindName(bounds.kinds(i)) + "<=", bounds.dims(i)));
+    }
+    rows.push_back(
+        {bounds.name(), blob.reason().empty()
+                            ? absl::StrCat(bounds.dtype(), "[", absl::StrJoin(dims, ","), "]")
+                            : "not known: " + blob.reason()});
+  }
+  PrintTable(std::move(rows));
+}
+
+}  // namespace
+
+absl::Status Shapes(const Flags& flags) {
+  KERF_ASSIGN_OR_RETURN(v1::TransformRequest request, BuildRequest(flags));
+  request.set_shapes_only(true);
+  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags.server));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(request));
+  PrintWarnings(response.report());
+  (flags.json ? PrintJson : PrintText)(response.report());
+  return absl::OkStatus();
+}
+
+}  // namespace kerf::cli

@@ -1,0 +1,84 @@
+#include "client/client.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include "core/base/address.h"
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "kerf/v1/compiler.grpc.pb.h"
+
+namespace kerf {
+namespace {
+
+using Stub = v1::CompilerService::Stub;
+
+// A transform may compile for minutes, so calls have no deadline. Pings find a dead server.
+constexpr int kPingMilliseconds = 10'000;
+
+absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  std::string message = Printable(status.error_message());
+  if (code != absl::StatusCode::kUnavailable) return {code, message};
+  // gRPC's text is a chain of causes, and the last is the one that helps.
+  if (const size_t colon = message.rfind(": "); colon != std::string::npos)
+    message.erase(0, colon + 2);
+  return Error(code, "cannot reach kerfd at %s: %s; start kerfd, or correct the address",
+               Printable(address), message);
+}
+
+void SetAffinity(grpc::ClientContext& context, std::string_view key) {
+  if (!key.empty()) context.AddMetadata("kerf-affinity", PercentEncode(key.substr(0, kMaxIdBytes)));
+}
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> Unary(const std::shared_ptr<grpc::Channel>& channel,
+                               const std::string& address,
+                               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                            Response*),
+                               const Request& request, std::string_view affinity = "") {
+  grpc::ClientContext context;
+  SetAffinity(context, affinity);
+  Response response;
+  KERF_RETURN_IF_ERROR(FromGrpc((Stub(channel).*method)(&context, request, &response), address));
+  return response;
+}
+
+}  // namespace
+
+absl::StatusOr<Client> Client::For(const std::string& address) {
+  if (!IsWellFormedAddress(address)) {
+    return Invalid("the server's address, %s, must be HOST:PORT or unix:PATH", Quote(address));
+  }
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // The libraries connect directly, and both must reach the same server.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const std::string target = IsUnixAddress(address) ? address : "dns:///" + address;
+  return Client(grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments),
+                address);
+}
+
+Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address)
+    : channel_(std::move(channel)), address_(std::move(address)) {}
+
+absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformRequest& request) const {
+  if (const size_t size = request.ByteSizeLong(); size > kMaxMessageBytes) {
+    return Invalid("the net has %d bytes; the limit is %d, so keep its weights in an init net",
+                   size, kMaxMessageBytes);
+  }
+  return Unary(channel_, address_, &Stub::Transform, request,
+               request.affinity().empty() ? request.model_id() : request.affinity());
+}
+
+absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {
+  return Unary(channel_, address_, &Stub::ListGraphs, v1::ListGraphsRequest());
+}
+
+absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
+  return Unary(channel_, address_, &Stub::ListBackends, v1::ListBackendsRequest());
+}
+
+}  // namespace kerf

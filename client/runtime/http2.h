@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "client/runtime/rpc_error.h"
+
+struct nghttp2_session;
+
+namespace kerf::runtime {
+
+// gRPC calls as HTTP/2 streams: bytes in, bytes out, with no socket and no lock.
+class Http2Session {
+ public:
+  struct Stream {
+    bool sending() const { return sent < outgoing.size(); }
+    // The next message, if all of it has arrived.
+    std::optional<std::string> TakeMessage();
+
+    std::string outgoing;
+    size_t sent = 0;
+    bool last_outgoing = false;
+    std::string incoming;
+    bool closed = false;
+    // What a stream that closes without a grpc-status amounts to.
+    Code code = Code::kUnavailable;
+    std::string error = "the call was cut off";
+  };
+
+  explicit Http2Session(std::string authority);
+
+  // Returns the stream's id. `affinity` must be fit for a header.
+  int32_t Open(std::string_view method, std::string_view affinity);
+  Stream& stream(int32_t id) { return streams_.at(id); }
+  // The stream must not be sending.
+  void Queue(int32_t id, std::string_view message, bool last);
+  // Cancels the call if it is still open.
+  void Forget(int32_t id);
+  void Ping();
+
+  // False once the server has said goodbye.
+  bool AcceptsCalls() const;
+
+  // These throw if the peer breaks the protocol.
+  void Consume(std::string_view received);
+  // Appends what is ready to be sent, until `buffer` holds about `limit` bytes.
+  void Produce(std::string& buffer, size_t limit);
+
+ private:
+  struct Callbacks;
+
+  std::string authority_;
+  std::map<int32_t, Stream> streams_;
+  std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
+};
+
+}  // namespace kerf::runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+// The runtime client lives in other people's processes. It speaks gRPC through nghttp2 and upb,
+// because gRPC's and protobuf's C++ libraries clash with the host's and do not survive a fork.
+namespace kerf::runtime {
+
+// The gRPC status codes that the client acts on.
+enum class Code : uint8_t {
+  kOk = 0,
+  kCancelled = 1,
+  kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
+  kNotFound = 5,
+  kResourceExhausted = 8,
+  kFailedPrecondition = 9,
+  kInternal = 13,
+  kUnavailable = 14,
+};
+
+class RpcError : public std::runtime_error {
+ public:
+  RpcError(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  Code code() const { return code_; }
+
+ private:
+  Code code_;
+};
+
+}  // namespace kerf::runtime
