@@ -1,0 +1,72 @@
+import os
+
+import pytest
+
+from harness import Host, Kerfd
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr[2]}"
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    monkeypatch.delenv("KERF_SERVER", raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def kerfd(tmp_path):
+    """A server of the test's own."""
+    with Kerfd(tmp_path / "kerfd") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_kerfd(tmp_path_factory):
+    """A server for tests that do not look at its state."""
+    with Kerfd(tmp_path_factory.mktemp("shared")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _hosts():
+    hosts = {}
+    yield hosts
+    for host in hosts.values():
+        host.close()
+
+
+def _reused(hosts, library):
+    """Importing Caffe2 takes seconds, so one process serves many tests."""
+    if library not in hosts or not hosts[library].alive:
+        hosts[library] = Host(library)
+    hosts[library].reset()
+    return hosts[library]
+
+
+@pytest.fixture
+def remote(_hosts, kerfd):
+    """Caffe2 with the remote library, on the `kerfd` fixture's server."""
+    host = _reused(_hosts, "remote")
+    host.setenv(KERF_SERVER=kerfd.address, KERF_TIMEOUT="20")
+    yield host
+    host.reset()
+
+
+@pytest.fixture
+def local(_hosts):
+    """Caffe2 with the local library."""
+    return _reused(_hosts, "local")
+
+
+@pytest.fixture(params=["remote", "local"])
+def host(request, _hosts, shared_kerfd):
+    """Caffe2 with each of the libraries."""
+    host = _reused(_hosts, request.param)
+    host.setenv(KERF_SERVER=shared_kerfd.address, KERF_TIMEOUT="20")
+    return host

@@ -1,0 +1,156 @@
+"""The real programs, as processes: kerf, kerfd, and Caffe2 with one of our libraries."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KERF_BUILD", ROOT / "build"))
+PATIENCE = 120  # Seconds after which a wait counts as a hang.
+
+
+def run_kerf(*args, **options):
+    command = [str(arg) for arg in (BUILD / "bin/kerf", *args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def kerf(*args):
+    result = run_kerf(*args)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def http_get(url):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
+class Kerfd:
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", bare=False):
+        folder.mkdir(exist_ok=True)
+        self.store = folder / "store"
+        self._log = folder / "log"
+        self._flags = flags
+        self._bare = bare
+        self.address = listen
+        self.start()
+
+    def start(self):
+        """Starts it, after a stop on the same address and store."""
+        command = [BUILD / "bin/kerfd", *self._flags]
+        if not self._bare:
+            command += ["--listen", self.address, "--http", "127.0.0.1:0", "--store", self.store]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen([str(arg) for arg in command], stderr=log)
+        pattern = r'event=listening grpc="(.*)" http="(.*)"'
+        wait_until(lambda: re.search(pattern, self.log) or self.process.poll() is not None)
+        found = re.search(pattern, self.log)
+        assert found, self.log
+        self.address, self.http = found.groups()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def get(self, path):
+        return http_get(f"http://{self.http}{path}")
+
+    def metric(self, name):
+        return float(re.search(rf"^{re.escape(name)} (\S+)$", self.get("/metrics"), re.M).group(1))
+
+    @property
+    def compiles(self):
+        return self.metric("kerf_graph_compiles_total")
+
+    def graphs(self):
+        return json.loads(kerf("graphs", "--json", "--server", self.address))["graphs"]
+
+    def grpcurl(self, *args, request=None):
+        data = [] if request is None else ["-d", "@"]
+        return subprocess.run(
+            ["grpcurl", "-plaintext", *data, self.address, *args],
+            input=json.dumps(request),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+
+class HostError(Exception):
+    """What Caffe2 raised, and what the process wrote to stderr meanwhile."""
+
+
+class Host:
+    """A stock Caffe2 process. Its methods are the functions of host_process.py."""
+
+    def __init__(self, library):
+        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed in close)
+        self.process = subprocess.Popen(
+            [sys.executable, str(Path(__file__).with_name("host_process.py"))],
+            env={**os.environ, "LD_LIBRARY_PATH": str(BUILD / "lib/kerf" / library)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+        )
+
+    @property
+    def alive(self):
+        return self.process.poll() is None
+
+    def __getattr__(self, name):
+        return lambda *args, **kwargs: self._call(name, args, kwargs)
+
+    def _call(self, name, args, kwargs):
+        self._stderr.truncate(0)
+        pickle.dump((name, args, kwargs), self.process.stdin)
+        self.process.stdin.flush()
+        try:
+            error, result = pickle.load(self.process.stdout)
+        except EOFError:
+            self._stderr.seek(0)
+            status = self.process.wait()
+            raise AssertionError(f"Caffe2 died ({status}): {self._stderr.read()}") from None
+        if error is not None:
+            self._stderr.seek(0)
+            raise HostError(f"{error}\n{self._stderr.read()}")
+        return result
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()
+        self._stderr.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
