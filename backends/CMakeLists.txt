@@ -1,4 +1,4 @@
-add_library(kerf_backends STATIC onnxifi/library.cc onnxifi/loader.cc)
+add_library(kerf_backends STATIC onnxifi/library.cc onnxifi/loader.cc padding.cc)
 target_link_libraries(kerf_backends PUBLIC kerf_core PRIVATE ${CMAKE_DL_LIBS})
 
 # The sources that make an ONNXIFI library of a provider, in foxi's layout or in ONNX's.

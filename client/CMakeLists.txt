@@ -4,7 +4,7 @@ target_link_libraries(kerf_client PUBLIC kerf_base kerf_service_proto absl::stat
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(kerf_cli STATIC ${cli_sources})
-target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE ONNX::onnx_proto)
 
 add_executable(kerf cli/main.cc)
 target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)

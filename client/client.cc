@@ -73,6 +73,38 @@ absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformReque
                request.affinity().empty() ? request.model_id() : request.affinity());
 }
 
+absl::StatusOr<int64_t> Client::UploadWeights(
+    const std::map<std::string, std::string_view>& weights, std::string_view affinity) const {
+  v1::FindMissingWeightsRequest all;
+  for (const auto& [digest, bytes] : weights) all.add_sha256(digest);
+  KERF_ASSIGN_OR_RETURN(const v1::FindMissingWeightsResponse missing,
+                        Unary(channel_, address_, &Stub::FindMissingWeights, all, affinity));
+  grpc::ClientContext context;
+  SetAffinity(context, affinity);
+  v1::UploadWeightsResponse response;
+  Stub stub(channel_);
+  const auto writer = stub.UploadWeights(&context, &response);
+  int64_t sent = 0;
+  bool open = true;  // A failed write ends the stream, and Finish then says why.
+  for (const std::string& digest : missing.sha256()) {
+    const auto weight = weights.find(digest);
+    if (weight == weights.end()) continue;
+    const std::string_view bytes = weight->second;
+    v1::UploadWeightsRequest piece;
+    piece.set_sha256(digest);
+    piece.set_size(bytes.size());
+    for (size_t at = 0; open && (at == 0 || at < bytes.size()); at += kUploadPieceBytes) {
+      piece.set_data(bytes.substr(at, kUploadPieceBytes));
+      open = writer->Write(piece);
+      piece.Clear();
+    }
+    sent += std::ssize(bytes);
+  }
+  writer->WritesDone();
+  KERF_RETURN_IF_ERROR(FromGrpc(writer->Finish(), address_));
+  return sent;
+}
+
 absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {
   return Unary(channel_, address_, &Stub::ListGraphs, v1::ListGraphsRequest());
 }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -24,6 +24,10 @@ class Client {
   Client(std::shared_ptr<grpc::Channel> channel, std::string address);
 
   absl::StatusOr<v1::TransformResponse> Transform(const v1::TransformRequest& request) const;
+  // Uploads those of the weights, packed elements by digest, that the server lacks. Returns how
+  // many bytes it sent.
+  absl::StatusOr<int64_t> UploadWeights(const std::map<std::string, std::string_view>& weights,
+                                        std::string_view affinity) const;
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
 

@@ -1,11 +1,28 @@
 #pragma once
 
+#include <limits>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "core/base/dtype.h"
 
 namespace kerf {
+
+enum class ModelFormat : uint8_t { kOnnx, kNetDef };
+
+// What is known of a backend without asking it.
+struct BackendTraits {
+  ModelFormat format = ModelFormat::kOnnx;
+  // If so, it gets graphs at their bounds, and runs are padded to those.
+  bool fixed_shapes = false;
+  // The source op types and the element types that it takes. Empty means all.
+  std::set<std::string> op_types;
+  std::set<DType> dtypes;
+  // The most bytes of weights in one graph.
+  int64_t max_graph_bytes = std::numeric_limits<int64_t>::max();
+};
 
 // What the compiler needs of a backend. Implementations are thread-safe.
 class Backend {
@@ -14,8 +31,9 @@ class Backend {
 
   virtual const std::string& name() const = 0;
   virtual const std::string& version() const = 0;
+  virtual const BackendTraits& traits() const = 0;
 
-  // Whether the backend can run `model`, a serialized ONNX model whose weights are among its
+  // Whether the backend can run `model`, which is in its format and has its weights among its
   // inputs. Returns UNIMPLEMENTED with the reason if not; any other error means it could not say.
   virtual absl::Status Supports(std::string_view model) const = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -57,6 +58,17 @@ struct TransformOptions {
   std::string weights_version;
   // Empty to use the model_id.
   std::string affinity;
+  bool offload_lookups = false;
+  // Pad for every backend, with AdjustBatch ops in the returned net.
+  bool adjust_batch_ops = false;
+  // The service holds the weights that have digests, so the host need not.
+  bool hold_weights = false;
+  // Serialized DeviceOptions for the net's inputs and outputs, by blob.
+  std::map<std::string, std::string> devices;
+  // Return the net with its Declare and Export ops.
+  bool keep_edge_ops = false;
+  // Keep the graph's text after each pass.
+  bool debug = false;
 };
 
 }  // namespace kerf

@@ -5,7 +5,7 @@
 #include "core/base/text.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
-#include "core/onnx/model.h"
+#include "core/model.h"
 #include "kerf/payload/v1/payload.pb.h"
 
 namespace kerf {
@@ -23,13 +23,20 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
   }
   KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
   if (ids.position() < 0) return Invalid("its position is negative");
-  KERF_ASSIGN_OR_RETURN(Graph graph, ReadOnnx(bytes));
+  KERF_ASSIGN_OR_RETURN(Graph graph, ReadModel(bytes));
+  std::map<std::string, Digest> held;
+  for (const payload::v1::HeldWeight& weight : ids.held()) {
+    const std::optional<Digest> digest = Digest::Parse(weight.sha256());
+    if (!digest) return Invalid("weight %s has no digest", Quote(weight.name()));
+    held.emplace(weight.name(), *digest);
+  }
   return Payload{.model_id = ids.model_id(),
                  .position = ids.position(),
                  .backend = ids.backend(),
                  .affinity = ids.affinity(),
                  .ops = ids.ops(),
-                 .graph = std::move(graph)};
+                 .graph = std::move(graph),
+                 .held = std::move(held)};
 }
 
 }  // namespace
@@ -54,7 +61,12 @@ std::string Payload::Serialize() const {
   ids.set_backend(backend);
   ids.set_affinity(affinity);
   ids.set_ops(ops);
-  return WriteOnnx(graph) + trailer.SerializeAsString();
+  for (const auto& [name, digest] : held) {
+    payload::v1::HeldWeight& weight = *ids.add_held();
+    weight.set_name(name);
+    weight.set_sha256(digest.hex());
+  }
+  return WriteModel(graph) + trailer.SerializeAsString();
 }
 
 absl::Status CheckId(std::string_view what, std::string_view id) {
@@ -65,6 +77,7 @@ absl::Status CheckId(std::string_view what, std::string_view id) {
 Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
   Hasher hasher;
   hasher.Field(PrintGraph(Anonymized(graph))).Field(backend.name()).Field(backend.version());
+  hasher.Field(backend.traits().fixed_shapes ? "fixed" : "dynamic");
   for (const Digest& weight : weights) hasher.Field(weight.hex());
   return hasher.Finish();
 }

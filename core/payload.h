@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@
 namespace kerf {
 
 // What an Onnxifi op hands to its library: one whole partition, and the ids that Caffe2 does not
-// pass on. On the wire it is an ONNX model with a trailer: see proto/kerf/payload/v1.
+// pass on. On the wire it is an ONNX model or a NetDef, with a trailer: see proto/kerf/payload/v1.
 struct Payload {
   static constexpr int kFormat = 1;
 
@@ -29,6 +30,8 @@ struct Payload {
   std::string ops;
   // Its inputs, weights and outputs have the caller's names.
   Graph graph;
+  // The weights that the service holds, by name. The host passes the others.
+  std::map<std::string, Digest> held;
 };
 
 // Checks a model_id or an affinity key.

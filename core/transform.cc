@@ -6,14 +6,17 @@
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/caffe2/edge_ops.h"
 #include "core/caffe2/export.h"
 #include "core/caffe2/import.h"
 #include "core/caffe2/netdef_io.h"
 #include "core/caffe2/onnxifi_op.h"
+#include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 #include "core/ir/verify.h"
 #include "core/passes/check_spec.h"
 #include "core/passes/label.h"
+#include "core/passes/print_plan.h"
 #include "core/payload.h"
 #include "kerf/caffe2/netdef.pb.h"
 
@@ -66,50 +69,97 @@ std::vector<std::string> WarningsAbout(const Graph& graph, const TransformOption
   return warnings;
 }
 
-absl::StatusOr<Analysis> Analyze(const caffe2::NetDef& net, const TransformOptions& options) {
-  KERF_RETURN_IF_ERROR(CheckSpec(options.spec));
-  if (net.op().empty()) return Invalid("the net has no ops; check that it is the predict net");
-  KERF_ASSIGN_OR_RETURN(Graph graph, caffe2::ImportNet(net, options.spec.weights));
-  KERF_RETURN_IF_ERROR(CheckAfter("import", Verify(graph)));
+// The caller's net without its edge ops, and the devices of those and of the request.
+struct Source {
+  caffe2::NetDef net;
+  caffe2::Devices devices;
+};
 
-  KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
-  KERF_ASSIGN_OR_RETURN(ShapeGaps gaps, InferShapes(graph, options.spec, blocked));
-  KERF_RETURN_IF_ERROR(CheckAfter("shape inference", Verify(graph)));
-  KERF_RETURN_IF_ERROR(CheckAfter("shape inference", VerifyShapes(graph)));
-  std::vector<std::string> warnings = WarningsAbout(graph, options);
-  return Analysis{std::move(graph), std::move(gaps), std::move(warnings)};
+absl::StatusOr<Source> ReadSource(std::string_view bytes, const TransformOptions& options) {
+  Source source{.devices = options.devices};
+  KERF_ASSIGN_OR_RETURN(source.net, ParseNetDef(bytes, caffe2::Encoding::kBinary));
+  RemoveEdgeOps(source.net, source.devices);
+  if (source.net.op().empty())
+    return Invalid("the net has no ops; check that it is the predict net");
+  return source;
 }
 
-absl::StatusOr<Plan> PlanFor(const Analysis& analysis, const TransformOptions& options,
+absl::StatusOr<Analysis> Analyze(const Source& source, const TransformOptions& options) {
+  KERF_RETURN_IF_ERROR(CheckSpec(options.spec));
+  Analysis analysis;
+  Graph& graph = analysis.graph;
+  KERF_ASSIGN_OR_RETURN(graph, caffe2::ImportNet(source.net, options.spec));
+  KERF_RETURN_IF_ERROR(caffe2::PinOffCpuEdges(graph, source.devices));
+  KERF_RETURN_IF_ERROR(CheckAfter("import", Verify(graph)));
+  if (options.debug) analysis.dumps.emplace_back("1-ssa.txt", PrintGraph(graph));
+
+  KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
+  KERF_ASSIGN_OR_RETURN(analysis.gaps, InferShapes(graph, options.spec, blocked));
+  KERF_RETURN_IF_ERROR(CheckAfter("shape inference", Verify(graph)));
+  KERF_RETURN_IF_ERROR(CheckAfter("shape inference", VerifyShapes(graph)));
+  if (options.debug) analysis.dumps.emplace_back("2-shapes.txt", PrintGraph(graph));
+  analysis.warnings = WarningsAbout(graph, options);
+  return analysis;
+}
+
+absl::StatusOr<Plan> PlanFor(Analysis& analysis, const TransformOptions& options,
                              std::span<const Backend* const> backends) {
   const Graph& graph = analysis.graph;
   KERF_ASSIGN_OR_RETURN(const std::vector<int> chosen, ChooseBackends(backends, options.backend));
   KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
+  std::vector<Oracle::Target> targets;
+  for (const Backend* backend : backends) {
+    targets.push_back({backend, backend->traits()});
+    targets.back().traits.fixed_shapes |= options.adjust_batch_ops;
+  }
   // Backends see single ops first and whole partitions second, never a weight's contents, so the
   // plan does not depend on what a store holds.
-  Oracle oracle(backends);
-  const PlacementRules rules{blocked, analysis.gaps, chosen, caffe2::CheckCrossesEdge};
+  Oracle oracle(std::move(targets));
+  const PlacementRules rules{blocked, analysis.gaps, chosen, options.offload_lookups};
   KERF_ASSIGN_OR_RETURN(Placement placement, PlaceOps(graph, rules, oracle));
-  KERF_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, std::move(placement), options.min_ops, oracle));
+  if (options.debug) {
+    analysis.dumps.emplace_back("3-placement.txt", PrintPlacement(graph, placement, backends));
+  }
+  KERF_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, std::move(placement), options.min_ops,
+                                            caffe2::CheckCrossesEdge, oracle));
   KERF_RETURN_IF_ERROR(CheckAfter("cutting", VerifyPlan(graph, plan)));
+  if (options.debug) analysis.dumps.emplace_back("4-cut.txt", PrintPlan(graph, plan));
+
+  for (size_t i = 0; i < plan.partitions.size(); ++i) {
+    Graph& lowered = plan.partitions[i].lowered.graph;
+    if (options.adjust_batch_ops) lowered = AtBounds(lowered);
+    if (options.debug) {
+      analysis.dumps.emplace_back(absl::StrCat("5-partition-", i, ".txt"), PrintGraph(lowered));
+    }
+  }
   return plan;
+}
+
+// Devices live on edge ops, so those are added, given the devices, and removed again.
+absl::Status ApplyDevices(caffe2::NetDef& net, const Graph& graph, caffe2::Devices devices,
+                          bool keep_edge_ops) {
+  if (devices.empty() && !keep_edge_ops) return absl::OkStatus();
+  AddEdgeOps(net, graph);
+  KERF_RETURN_IF_ERROR(AssignDevices(net, devices));
+  if (!keep_edge_ops) RemoveEdgeOps(net, devices);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Analysis> AnalyzeCaffe2(std::string_view net, const TransformOptions& options) {
-  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef source, ParseNetDef(net, caffe2::Encoding::kBinary));
+  KERF_ASSIGN_OR_RETURN(const Source source, ReadSource(net, options));
   return Analyze(source, options);
 }
 
 absl::StatusOr<Transformed> TransformCaffe2(std::string_view net, const TransformOptions& options,
                                             std::span<const Backend* const> backends) {
-  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef source, ParseNetDef(net, caffe2::Encoding::kBinary));
+  KERF_ASSIGN_OR_RETURN(const Source source, ReadSource(net, options));
   Transformed result;
   KERF_ASSIGN_OR_RETURN(result.analysis, Analyze(source, options));
   const Graph& graph = result.analysis.graph;
   const WeightDigests digests(options.spec);
-  result.model_id = ModelIdOf(source, graph, options, digests);
+  result.model_id = ModelIdOf(source.net, graph, options, digests);
   KERF_RETURN_IF_ERROR(CheckId("model_id", result.model_id));
   if (!options.affinity.empty()) KERF_RETURN_IF_ERROR(CheckId("affinity", options.affinity));
 
@@ -122,8 +172,9 @@ absl::StatusOr<Transformed> TransformCaffe2(std::string_view net, const Transfor
         "only the weights' metadata is known, so two weight sets for this net cannot be live in "
         "one Caffe2 process; tell them apart with --weights-version");
   }
-  KERF_ASSIGN_OR_RETURN(result.net, SerializeNetDef(caffe2::ExportNet(source, graph, result.plan),
-                                                    caffe2::Encoding::kBinary));
+  caffe2::NetDef exported = caffe2::ExportNet(source.net, graph, result.plan, options);
+  KERF_RETURN_IF_ERROR(ApplyDevices(exported, graph, source.devices, options.keep_edge_ops));
+  KERF_ASSIGN_OR_RETURN(result.net, SerializeNetDef(exported, caffe2::Encoding::kBinary));
   return result;
 }
 

@@ -18,6 +18,8 @@ struct Analysis {
   Graph graph;
   ShapeGaps gaps;
   std::vector<std::string> warnings;
+  // If the options ask for it: file names, and the text of the graph after each pass.
+  std::vector<std::pair<std::string, std::string>> dumps;
 };
 
 struct Transformed {

@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc rpc/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(kerf_server STATIC ${sources})
 target_link_libraries(kerf_server
-  PUBLIC kerf_backends kerf_service_proto
+  PUBLIC kerf_backends kerf_service_proto nlohmann_json::nlohmann_json
   PRIVATE gRPC::grpc++_reflection prometheus-cpp::core ${MICROHTTPD_LIBRARY})
 add_dependencies(kerf_server kerf_ort_backend)
 

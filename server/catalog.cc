@@ -41,8 +41,14 @@ absl::StatusOr<std::vector<Registration>> DecodeRecord(const std::string& bytes)
 }
 
 // Checks the host's weights against the payload, and returns their digests in its order.
-absl::StatusOr<std::vector<Digest>> MatchWeights(const Graph& graph,
-                                                 std::span<const WeightInfo> weights) {
+absl::StatusOr<std::vector<Digest>> MatchWeights(const Payload& payload,
+                                                 std::vector<WeightInfo> weights) {
+  const std::vector<Port> ports = Signature::Of(payload.graph).weights;
+  for (const Port& port : ports) {
+    const auto held = payload.held.find(port.name);
+    if (held == payload.held.end()) continue;
+    weights.push_back({port.name, port.type.dtype, port.type.Bounds(), held->second});
+  }
   std::vector<TensorView> given;
   std::map<std::string_view, Digest> digests;
   for (const WeightInfo& weight : weights) {
@@ -50,8 +56,7 @@ absl::StatusOr<std::vector<Digest>> MatchWeights(const Graph& graph,
     given.push_back({weight.name, weight.dtype, weight.dims, {}});
     digests.emplace(weight.name, *weight.digest);
   }
-  KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> matched,
-                        MatchPorts(Signature::Of(graph).weights, given, "weight"));
+  KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> matched, MatchPorts(ports, given, "weight"));
   std::vector<Digest> ordered;
   ordered.reserve(matched.size());
   for (const TensorView& weight : matched) ordered.push_back(digests.at(weight.name));
@@ -77,13 +82,14 @@ absl::Status Catalog::Restore() {
   return absl::OkStatus();
 }
 
-absl::Status Catalog::Register(std::span<const Registration> partitions) {
+absl::Status Catalog::Register(std::span<const Registration> partitions, bool compile) {
   if (partitions.empty()) return absl::OkStatus();
   std::vector<Entry> entries;
   for (const Registration& partition : partitions) {
     KERF_ASSIGN_OR_RETURN(entries.emplace_back(), Resolve(partition));
     const Version* version = entries.back().version.get();
-    if (version != nullptr && CanRun(*version)) KERF_RETURN_IF_ERROR(GraphOf(*version).status());
+    if (compile && version != nullptr && CanRun(*version))
+      KERF_RETURN_IF_ERROR(GraphOf(*version).status());
   }
   KERF_RETURN_IF_ERROR(store_.WriteRecord(EncodeRecord(partitions)));
   for (const Entry& entry : entries) Publish(entry);
@@ -93,7 +99,8 @@ absl::Status Catalog::Register(std::span<const Registration> partitions) {
 absl::StatusOr<Catalog::Acquired> Catalog::Acquire(const std::string& payload,
                                                    std::span<const WeightInfo> weights) {
   KERF_ASSIGN_OR_RETURN(Payload parsed, Payload::Parse(payload));
-  KERF_ASSIGN_OR_RETURN(const std::vector<Digest> digests, MatchWeights(parsed.graph, weights));
+  KERF_ASSIGN_OR_RETURN(const std::vector<Digest> digests,
+                        MatchWeights(parsed, {weights.begin(), weights.end()}));
   KERF_ASSIGN_OR_RETURN(const Entry entry, Resolve(std::move(parsed), digests));
   Acquired acquired{entry.version, graphs_.TakeLease(entry.version->fingerprint)};
   KERF_RETURN_IF_ERROR(GraphOf(*entry.version).status());
@@ -153,19 +160,23 @@ absl::StatusOr<GraphCache::Handle> Catalog::GraphOf(const Version& version) {
 absl::StatusOr<GraphCache::Handle> Catalog::Compile(const Version& version) {
   const absl::Time start = absl::Now();
   const std::string name = version.name().ToString();
-  std::vector<std::unique_ptr<MappedFile>> files;
+  // All are read before any is missed, so that one upload can replace all that are damaged.
+  std::vector<absl::StatusOr<std::unique_ptr<MappedFile>>> files;
+  files.reserve(version.weights.size());
+  for (const Digest& digest : version.weights) files.push_back(store_.MapWeight(digest));
   std::vector<std::string_view> weights;
   for (size_t i = 0; i < version.weights.size(); ++i) {
     const Port& port = version.signature.weights[i];
-    auto file = store_.MapWeight(version.weights[i]);
-    if (absl::IsNotFound(file.status())) {
-      return Error(absl::StatusCode::kFailedPrecondition,
-                   "the store lacks weight %s of model %s; create the net again in its host, "
-                   "which uploads it",
-                   Quote(port.name), Quote(name));
+    if (absl::IsNotFound(files[i].status())) {
+      return Error(
+          absl::StatusCode::kFailedPrecondition,
+          "the store lacks weight %s of model %s; to upload it, %s", Quote(port.name), Quote(name),
+          version.payload.held.contains(port.name)
+              ? "run 'kerf transform NET --weights INIT_NET --out-weights FILE' against this server"
+              : "create the net again in its host");
     }
-    KERF_ASSIGN_OR_RETURN(files.emplace_back(), std::move(file));
-    if (std::ssize(weights.emplace_back(files.back()->bytes())) != port.type.MaxBytes()) {
+    KERF_RETURN_IF_ERROR(files[i].status());
+    if (std::ssize(weights.emplace_back((*files[i])->bytes())) != port.type.MaxBytes()) {
       return Invalid("weight %s is %s, but its digest names %d bytes", Quote(port.name),
                      port.type.ToString(), weights.back().size());
     }

@@ -38,8 +38,9 @@ class Catalog {
   // Learns the names that the store has records of. Compiles nothing.
   absl::Status Restore();
 
-  // Compiles the partitions whose weights the store holds, then records all of them at once.
-  absl::Status Register(std::span<const Registration> partitions);
+  // Records the partitions, all at once. With `compile`, first compiles those whose weights the
+  // store holds.
+  absl::Status Register(std::span<const Registration> partitions, bool compile);
 
   // `weights` are the host's, by name and each with its digest. FAILED_PRECONDITION means that the
   // store lacks one.

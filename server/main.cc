@@ -77,6 +77,8 @@ int Main(int argc, char** argv) {
   app.add_option("--store", flags.service.store,
                  "Where to keep weights and names (default: $XDG_DATA_HOME/kerf)")
       ->type_name("DIR");
+  app.add_option("--config", flags.service.config, "A JSON file that lists the backends")
+      ->type_name("FILE");
   app.add_flag("--insecure", flags.insecure, "Allow a --listen address beyond this machine");
   try {
     app.parse(argc, argv);

@@ -2,6 +2,7 @@
 
 #include "backends/onnxifi/loader.h"
 #include "core/base/status.h"
+#include "server/config.h"
 
 namespace kerf {
 namespace {
@@ -21,8 +22,12 @@ absl::StatusOr<fs::path> BundledBackend() {
 absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& options) {
   KERF_ASSIGN_OR_RETURN(const fs::path library, BundledBackend());
   std::vector<std::unique_ptr<Engine>> engines;
-  KERF_ASSIGN_OR_RETURN(engines.emplace_back(),
-                        onnxifi::LoadEngine("ort", library, onnxifi::Layout::kFoxi));
+  KERF_ASSIGN_OR_RETURN(const Config config,
+                        options.config.empty() ? Config() : ReadConfig(options.config));
+  for (const auto& [name, traits] : config.backends) {
+    KERF_ASSIGN_OR_RETURN(engines.emplace_back(),
+                          onnxifi::LoadEngine(name, library, onnxifi::Layout::kFoxi, traits));
+  }
   KERF_ASSIGN_OR_RETURN(fs::path root,
                         options.store.empty() ? Store::DefaultRoot() : options.store);
   KERF_ASSIGN_OR_RETURN(Store store, Store::Open(std::move(root)));

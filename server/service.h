@@ -16,8 +16,10 @@ namespace kerf {
 struct ServiceOptions {
   // Empty for the default.
   std::filesystem::path store;
+  // A JSON file that lists the backends. Empty for the bundled one alone.
+  std::filesystem::path config;
   // Whether the service runs inside a command, for one call. Nobody could use what it compiled, so
-  // a transform registers nothing.
+  // a transform compiles nothing, and registers only what it was given weights to hold.
   bool embedded = false;
 };
 

@@ -15,6 +15,7 @@ target_link_libraries(kerf_tests PRIVATE kerf_server ONNX::onnx_proto GTest::gmo
 # Optimizing the tests would only make them slower to build.
 target_compile_options(kerf_tests PRIVATE -O0)
 target_compile_definitions(kerf_tests PRIVATE
+  KERF_OPS_DOC="${PROJECT_SOURCE_DIR}/docs/ops.md"
   KERF_ORT_BACKEND="$<TARGET_FILE:kerf_ort_backend>"
   KERF_PLAIN_BACKEND="$<TARGET_FILE:kerf_plain_backend>")
 add_dependencies(kerf_tests kerf_plain_backend)

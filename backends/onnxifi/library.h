@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -43,7 +44,7 @@ struct Library {
         onnxGetExtensionFunctionAddress(id, name, &function) != ONNXIFI_STATUS_SUCCESS) {
       return nullptr;
     }
-    return reinterpret_cast<Function>(reinterpret_cast<void*>(function));
+    return std::bit_cast<Function>(function);
   }
 
   Layout layout = Layout::kOnnx;

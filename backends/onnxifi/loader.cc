@@ -3,12 +3,13 @@
 #include <array>
 
 #include "absl/cleanup/cleanup.h"
+#include "backends/padding.h"
 #include "core/base/mutex.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/signature.h"
-#include "core/onnx/model.h"
+#include "core/model.h"
 
 namespace kerf::onnxifi {
 namespace {
@@ -31,8 +32,8 @@ absl::StatusCode CodeOf(onnxStatus status) {
 
 class OnnxifiEngine final : public Engine {
  public:
-  OnnxifiEngine(std::string name, const Library& library)
-      : name_(std::move(name)), library_(library) {}
+  OnnxifiEngine(std::string name, const Library& library, BackendTraits traits)
+      : name_(std::move(name)), library_(library), traits_(std::move(traits)) {}
   OnnxifiEngine(const OnnxifiEngine&) = delete;
   OnnxifiEngine& operator=(const OnnxifiEngine&) = delete;
 
@@ -62,6 +63,7 @@ class OnnxifiEngine final : public Engine {
 
   const std::string& name() const override { return name_; }
   const std::string& version() const override { return version_; }
+  const BackendTraits& traits() const override { return traits_; }
 
   absl::Status Supports(std::string_view model) const override {
     const absl::Status answer =
@@ -90,6 +92,7 @@ class OnnxifiEngine final : public Engine {
   std::string name_;
   std::string version_;
   Library library_;
+  BackendTraits traits_;
   std::vector<onnxBackendID> ids_;
   onnxBackend backend_ = nullptr;
   kerfLastErrorFunction last_error_ = nullptr;
@@ -114,7 +117,8 @@ class OnnxifiGraph final : public CompiledGraph {
     lent.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       lent.push_back({signature_.inputs[i].name.c_str(), static_cast<uint64_t>(inputs[i].dtype),
-                      inputs[i].dims.size(), inputs[i].dims.data(), inputs[i].bytes.data()});
+                      inputs[i].dims.size(), inputs[i].dims.data(),
+                      std::span(inputs[i].bytes).data()});
     }
     const auto receive = [](void* context, const kerfTensor* output) {
       const std::optional<DType> dtype = DTypeFromOnnx(output->dataType);
@@ -179,6 +183,10 @@ class OnnxifiGraph final : public CompiledGraph {
 
 absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
     const Graph& graph, std::span<const std::string_view> weights) const {
+  if (traits_.fixed_shapes && !graph.Symbols().empty()) {
+    KERF_ASSIGN_OR_RETURN(auto fixed, Compile(AtBounds(graph), weights));
+    return WithPadding(std::move(fixed), Signature::Of(graph));
+  }
   const Graph anonymous = Anonymized(graph);
   Signature signature = Signature::Of(anonymous);
   std::vector<std::vector<int64_t>> dims(weights.size());
@@ -189,19 +197,19 @@ absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
     views.push_back({port.name, port.type.dtype, dims[i], weights[i]});
   }
   onnxGraph handle = nullptr;
-  KERF_RETURN_IF_ERROR(
-      Check("onnxInitGraph",
-            library_.InitGraph(backend_, WriteOnnx(anonymous), {views, library_.layout}, &handle)));
+  KERF_RETURN_IF_ERROR(Check(
+      "onnxInitGraph",
+      library_.InitGraph(backend_, WriteModel(anonymous), {views, library_.layout}, &handle)));
   return std::make_unique<OnnxifiGraph>(*this, handle, std::move(signature));
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(std::string name,
-                                                   const std::filesystem::path& path,
-                                                   Layout layout) {
+                                                   const std::filesystem::path& path, Layout layout,
+                                                   BackendTraits traits) {
   KERF_ASSIGN_OR_RETURN(const Library library, Library::Load(path, layout));
-  auto engine = std::make_unique<OnnxifiEngine>(std::move(name), library);
+  auto engine = std::make_unique<OnnxifiEngine>(std::move(name), library, std::move(traits));
   KERF_RETURN_IF_ERROR(Within("backend " + Quote(engine->name()), engine->Open()));
   return engine;
 }

@@ -13,7 +13,7 @@ namespace kerf::onnxifi {
 // Loads the first backend of any ONNXIFI library, under the given name. Uses kerf's extensions if
 // the library has them; without them, runs of one graph take turns.
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(std::string name,
-                                                   const std::filesystem::path& path,
-                                                   Layout layout);
+                                                   const std::filesystem::path& path, Layout layout,
+                                                   BackendTraits traits = {});
 
 }  // namespace kerf::onnxifi

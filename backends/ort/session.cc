@@ -38,6 +38,8 @@ Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
   options.DisablePerSessionThreads();
   options.SetGraphOptimizationLevel(level);
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+  // It folds a Pad's zeros into a MaxPool's own padding, which is minus infinity.
+  options.AddConfigEntry("optimization.disable_specified_optimizers", "Pad_Fusion");
   return options;
 }
 

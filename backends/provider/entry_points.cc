@@ -153,7 +153,7 @@ onnxStatus RunGraph(onnxGraph graph, size_t input_count, const kerfTensor* input
     GraphOf(graph).runnable().Run(views, [&](const TensorView& output) {
       const std::string name(output.name);
       const kerfTensor lent{name.c_str(), static_cast<uint64_t>(output.dtype), output.dims.size(),
-                            output.dims.data(), output.bytes.data()};
+                            output.dims.data(), std::span(output.bytes).data()};
       receive(context, &lent);
     });
   });

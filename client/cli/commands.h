@@ -8,6 +8,7 @@ namespace kerf::cli {
 
 absl::Status Transform(const Flags& flags);
 absl::Status Shapes(const Flags& flags);
+absl::Status Convert(const Flags& flags);
 absl::Status Graphs(const Flags& flags);
 
 }  // namespace kerf::cli

@@ -11,11 +11,13 @@ namespace kerf::cli {
 // The command line, parsed but not yet interpreted.
 struct Flags {
   std::string server;
+  std::filesystem::path config;
   bool json = false;
 
   // For every command that takes a net.
   std::filesystem::path net;
   std::filesystem::path spec;
+  std::filesystem::path weights;
   std::vector<std::string> inputs;
   std::optional<int64_t> max_batch;
   std::optional<int64_t> max_seq;
@@ -26,9 +28,14 @@ struct Flags {
   int64_t min_ops = 1;
   std::string weights_version;
   std::string affinity;
+  std::filesystem::path debug;
 
   std::filesystem::path out;
+  std::filesystem::path out_weights;
   std::filesystem::path report;
+  bool offload_lookups = false;
+  std::string adjust_batch = "backend";
+  bool keep_edge_ops = false;
 };
 
 }  // namespace kerf::cli

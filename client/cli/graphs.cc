@@ -39,7 +39,7 @@ void PrintListing(const Listing& listing) {
 }  // namespace
 
 absl::Status Graphs(const Flags& flags) {
-  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags.server));
+  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const Listing listing, client->ListGraphs());
   if (flags.json) {
     KERF_ASSIGN_OR_RETURN(const std::string json, ToJson(listing));

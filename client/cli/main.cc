@@ -36,6 +36,9 @@ void AddServerFlag(CLI::App& command, Flags& flags) {
   command.add_option("--server", flags.server, "The kerfd to ask; without one, kerf does the work")
       ->type_name("ADDR")
       ->envname("KERF_SERVER");
+  command
+      .add_option("--config", flags.config, "Without a server: a JSON file that lists the backends")
+      ->type_name("FILE");
 }
 
 void AddNetFlags(CLI::App& command, Flags& flags) {
@@ -45,6 +48,7 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
   };
   add("NET", flags.net, "", "A Caffe2 predict net, .pb or .pbtxt")->required();
   add("--spec", flags.spec, "FILE.json", "Bounds, shape hints and the weights' metadata");
+  add("--weights", flags.weights, "INIT_NET", "An init net, to read the weights from");
   add("--input", flags.inputs, "NAME=DIMS[:DTYPE]", "An input's largest shape; may be repeated")
       ->check(Syntax(ParseInputFlag));
   add("--max-batch", flags.max_batch, "N", "The most rows in a batch")->check(AtLeastOne());
@@ -64,6 +68,7 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
       ->check(Utf8());
   add("--affinity", flags.affinity, "KEY", "What proxies hash on, in place of the model id")
       ->check(Utf8());
+  add("--debug", flags.debug, "DIR", "Write the graph after each pass into this folder");
   AddServerFlag(command, flags);
 }
 
@@ -90,6 +95,28 @@ int Main(int argc, char** argv) {
       ->required();
   transform.add_option("--report", flags.report, "Where to write each op's place and reason")
       ->type_name("FILE.json");
+
+  transform
+      .add_option("--out-weights", flags.out_weights,
+                  "Let the service hold the offloaded weights, and write an init net of the rest")
+      ->type_name("INIT_NET")
+      ->needs("--weights");
+  transform.add_flag("--offload-lookups", flags.offload_lookups, "Offload the sparse lookups too");
+  transform
+      .add_option("--adjust-batch", flags.adjust_batch,
+                  "Who pads for fixed shapes: the backend's side, or AdjustBatch ops in the net")
+      ->check(CLI::IsMember({"backend", "ops"}))
+      ->capture_default_str();
+  transform.add_flag("--keep-edge-ops", flags.keep_edge_ops,
+                     "Return the net with its Declare and Export ops");
+
+  CLI::App& convert = add_command(
+      "convert", Convert, "Write the whole net as one plain ONNX model",
+      "predict_net.pb --weights init_net.pb --input data=8,3,224,224 --max-batch 8 -o model.onnx");
+  AddNetFlags(convert, flags);
+  convert.add_option("-o,--out", flags.out, "Where to write the model")
+      ->type_name("MODEL.onnx")
+      ->required();
 
   CLI::App& shapes = add_command("shapes", Shapes, "Print the largest shape of every blob",
                                  "predict_net.pb --spec spec.json");

@@ -7,7 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/caffe2/netdef_io.h"
 #include "google/protobuf/json/json.h"
+#include "kerf/caffe2/netdef.pb.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/files.h"
 
@@ -29,6 +31,24 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   }
   for (const auto& file : pending) KERF_RETURN_IF_ERROR(file->Commit());
   return absl::OkStatus();
+}
+
+absl::Status WriteDumps(const std::filesystem::path& folder,
+                        const v1::TransformResponse& response) {
+  if (folder.empty()) return absl::OkStatus();
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return Invalid("cannot create %s: %s", Quote(folder.string()), error.message());
+  std::vector<OutputFile> files;
+  // The names are the server's, so they are encoded to stay inside the folder.
+  for (const auto& [name, text] : response.dumps())
+    files.push_back({folder / PercentEncode(name), text});
+  if (caffe2::NetDef net; response.has_caffe2_net() && net.ParseFromString(response.caffe2_net())) {
+    net.DiscardUnknownFields();
+    KERF_ASSIGN_OR_RETURN(files.emplace_back(folder / "6-net.pbtxt").contents,
+                          SerializeNetDef(net, caffe2::Encoding::kText));
+  }
+  return WriteFiles(files);
 }
 
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
@@ -69,7 +89,10 @@ std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   double size = static_cast<double>(bytes) / 1024;
   std::string_view prefixes = "KMGTPE";
-  for (; size >= 1024; size /= 1024) prefixes.remove_prefix(1);
+  while (size >= 1024) {
+    size /= 1024;
+    prefixes.remove_prefix(1);
+  }
   return absl::StrFormat("%.1f %ciB", size, prefixes[0]);
 }
 

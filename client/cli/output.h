@@ -12,6 +12,7 @@ class Message;
 
 namespace kerf::v1 {
 class Report;
+class TransformResponse;
 }  // namespace kerf::v1
 
 namespace kerf::cli {
@@ -23,6 +24,9 @@ struct OutputFile {
 
 // No file appears before all are written in full.
 absl::Status WriteFiles(const std::vector<OutputFile>& files);
+
+// Writes the response's dumps, and its net as text, into the folder. Does nothing without one.
+absl::Status WriteDumps(const std::filesystem::path& folder, const v1::TransformResponse& response);
 
 // With the protos' own field names, and with every field.
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);

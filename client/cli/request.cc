@@ -1,5 +1,6 @@
 #include "client/cli/request.h"
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -7,9 +8,11 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/net_file.h"
 #include "client/cli/spec.h"
-#include "core/base/dtype.h"
+#include "core/base/digest.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/caffe2/init_net.h"
 #include "kerf/caffe2/netdef.pb.h"
 #include "server/files.h"
 
@@ -30,10 +33,43 @@ absl::Status AddHints(const Flags& flags, v1::TransformRequest& request) {
   return absl::OkStatus();
 }
 
+// Exported init nets also fill the net's inputs with a placeholder, so a hint outranks a fill.
+absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
+  KERF_ASSIGN_OR_RETURN(job.init_net, ReadNet(path));
+  absl::StatusOr<std::vector<caffe2::Fill>> fills = caffe2::ReadFills(job.init_net);
+  if (!fills.ok()) return Within(Quote(path.string()), fills.status());
+  if (fills->empty() && !job.init_net.op().empty()) {
+    return Invalid("%s fills no blob; check that it is the init net", Quote(path.string()));
+  }
+  std::set<std::string> hinted;
+  for (const v1::TensorBounds& input : job.request.inputs()) hinted.insert(input.name());
+  std::map<std::string, v1::Weight*> listed;
+  for (v1::Weight& weight : *job.request.mutable_weights()) listed[weight.name()] = &weight;
+  for (auto& [name, tensor, known] : *fills) {
+    if (hinted.contains(name) || !IsValidName(name)) continue;
+    const bool in_spec = listed.contains(name);
+    v1::Weight& weight = in_spec ? *listed[name] : *job.request.add_weights();
+    if (in_spec && (weight.dtype() != Info(tensor.dtype).name ||
+                    !std::ranges::equal(weight.dims(), tensor.dims))) {
+      return Invalid("weight %s is %s in %s, but not in the spec; drop it from the spec",
+                     Quote(name), tensor.type().ToString(), Quote(path.string()));
+    }
+    weight.set_name(name);
+    weight.set_dtype(Info(tensor.dtype).name);
+    weight.mutable_dims()->Assign(tensor.dims.begin(), tensor.dims.end());
+    if (!known) continue;
+    weight.set_sha256(Digest::Of(tensor.bytes).hex());
+    if (tensor.bytes.size() <= kMaxInlineBytes && tensor.Integers())
+      weight.set_values(tensor.bytes);
+    job.weights[name] = std::move(tensor);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
-  const absl::Status malformed =
+  absl::Status malformed =
       Invalid("%s is not NAME=DIMS[:DTYPE], such as data=4,3,224,224:float32", Quote(text));
   // Blob names may hold '=' and ':', so the last '=' is ours.
   const size_t equals = text.rfind('=');
@@ -68,8 +104,9 @@ absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
   return range;
 }
 
-absl::StatusOr<v1::TransformRequest> BuildRequest(const Flags& flags) {
-  v1::TransformRequest request;
+absl::StatusOr<Job> ReadJob(const Flags& flags) {
+  Job job;
+  v1::TransformRequest& request = job.request;
   KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net, ReadNet(flags.net));
   KERF_ASSIGN_OR_RETURN(*request.mutable_caffe2_net(),
                         caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
@@ -78,6 +115,7 @@ absl::StatusOr<v1::TransformRequest> BuildRequest(const Flags& flags) {
     KERF_RETURN_IF_ERROR(Within(Quote(flags.spec.string()), ParseSpec(json, request)));
   }
   KERF_RETURN_IF_ERROR(AddHints(flags, request));
+  if (!flags.weights.empty()) KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
   if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
   if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);
   for (const std::string& text : flags.block) {
@@ -89,7 +127,12 @@ absl::StatusOr<v1::TransformRequest> BuildRequest(const Flags& flags) {
   request.set_min_ops(flags.min_ops);
   request.set_weights_version(flags.weights_version);
   request.set_affinity(flags.affinity);
-  return request;
+  request.set_offload_lookups(flags.offload_lookups);
+  request.set_adjust_batch_ops(flags.adjust_batch == "ops");
+  request.set_hold_weights(!flags.out_weights.empty());
+  request.set_keep_edge_ops(flags.keep_edge_ops);
+  request.set_debug(!flags.debug.empty());
+  return job;
 }
 
 }  // namespace kerf::cli

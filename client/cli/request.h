@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
+#include "core/ir/tensor.h"
+#include "kerf/caffe2/netdef.pb.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::cli {
@@ -14,7 +17,15 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text);
 // "3" or "7-9"
 absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text);
 
-// Reads the net and the spec. Flags override what the spec says.
-absl::StatusOr<v1::TransformRequest> BuildRequest(const Flags& flags);
+// What a command has read from its files.
+struct Job {
+  v1::TransformRequest request;
+  caffe2::NetDef init_net;
+  // The weights whose values the init net holds, by name.
+  std::map<std::string, Tensor> weights;
+};
+
+// Reads the net, the spec and the init net. Flags override the spec, and both the init net.
+absl::StatusOr<Job> ReadJob(const Flags& flags);
 
 }  // namespace kerf::cli

@@ -7,9 +7,11 @@
 
 namespace kerf::cli {
 
-absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const std::string& server) {
-  if (!server.empty()) {
-    KERF_ASSIGN_OR_RETURN(Client client, Client::For(server));
+absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags) {
+  if (!flags.server.empty()) {
+    if (!flags.config.empty())
+      return Invalid("--config is for working without a server; give it to kerfd instead");
+    KERF_ASSIGN_OR_RETURN(Client client, Client::For(flags.server));
     return std::make_shared<const Client>(std::move(client));
   }
   struct Embedded {
@@ -19,7 +21,8 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const std::string& serv
   };
   SilenceLog();
   const auto embedded = std::make_shared<Embedded>();
-  KERF_ASSIGN_OR_RETURN(embedded->service, Service::Open({.embedded = true}));
+  KERF_ASSIGN_OR_RETURN(embedded->service,
+                        Service::Open({.config = flags.config, .embedded = true}));
   KERF_ASSIGN_OR_RETURN(embedded->rpc, RpcServer::Start(*embedded->service, ""));
   embedded->client = std::make_unique<Client>(embedded->rpc->InProcessChannel(), "this process");
   return std::shared_ptr<const Client>(embedded, embedded->client.get());

@@ -4,12 +4,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/cli/flags.h"
 #include "client/client.h"
 
 namespace kerf::cli {
 
 // A client of the given server or, if none is given, of a service in this process, which lasts as
 // long as the client.
-absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const std::string& server);
+absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags);
 
 }  // namespace kerf::cli

@@ -66,10 +66,11 @@ void PrintText(const v1::Report& report) {
 }  // namespace
 
 absl::Status Shapes(const Flags& flags) {
-  KERF_ASSIGN_OR_RETURN(v1::TransformRequest request, BuildRequest(flags));
-  request.set_shapes_only(true);
-  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags.server));
-  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(request));
+  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags));
+  job.request.set_goal(v1::GOAL_SHAPES);
+  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
+  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
   PrintWarnings(response.report());
   (flags.json ? PrintJson : PrintText)(response.report());
   return absl::OkStatus();

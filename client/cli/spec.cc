@@ -1,74 +1,19 @@
 #include "client/cli/spec.h"
 
-#include <algorithm>
-#include <cmath>
-#include <nlohmann/json.hpp>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "core/base/dtype.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "google/protobuf/json/json.h"
+#include "kerf/caffe2/netdef.pb.h"
 #include "kerf/v1/compiler.pb.h"
+#include "server/json.h"
 
 namespace kerf::cli {
 namespace {
-
-using Json = nlohmann::json;
-
-// JSON lets a key repeat, and the library would silently keep the last.
-absl::StatusOr<Json> ParseJson(std::string_view text) {
-  std::vector<std::set<std::string>> open_objects;
-  absl::Status status;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kMaxNesting) throw std::runtime_error("it is nested too deeply");
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed).second) {
-      status.Update(Invalid("the key %s appears twice", Quote(parsed.get<std::string>())));
-    }
-    return true;
-  };
-  try {
-    Json json = Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    KERF_RETURN_IF_ERROR(status);
-    return json;
-  } catch (const std::exception& error) {
-    std::string_view what = error.what();
-    if (what.starts_with('[')) what.remove_prefix(what.find("] ") + 2);
-    return Invalid("not valid JSON: %s", Printable(what));
-  }
-}
-
-absl::Status CheckKeys(const Json& object, std::initializer_list<std::string_view> known) {
-  if (!object.is_object()) return Invalid("must be an object with %s", absl::StrJoin(known, ", "));
-  for (const auto& entry : object.items()) {
-    if (std::ranges::count(known, entry.key()) > 0) continue;
-    return Invalid("unknown key %s; the keys are %s", Quote(entry.key()),
-                   absl::StrJoin(known, ", "));
-  }
-  return absl::OkStatus();
-}
-
-// Some writers spell 32 as 32.0.
-std::optional<int64_t> IntegerOf(const Json& json) {
-  if (json.is_number_unsigned() && !std::in_range<int64_t>(json.get<uint64_t>()))
-    return std::nullopt;
-  if (json.is_number_integer()) return json.get<int64_t>();
-  if (json.is_boolean() || !json.is_number_float()) return std::nullopt;
-  const auto number = json.get<double>();
-  if (std::trunc(number) != number || std::abs(number) > 0x1p53) return std::nullopt;
-  return static_cast<int64_t>(number);
-}
-
-absl::StatusOr<int64_t> SizeOf(const Json& json, std::string_view key, int64_t least) {
-  const std::optional<int64_t> size = IntegerOf(json);
-  if (size && *size >= least) return *size;
-  return Invalid("\"%s\" has %s, but takes whole numbers from %d", key, Quote(json.dump()), least);
-}
 
 template <typename Message>
 absl::Status ReadTensor(const std::string& name, const Json& entry, Message& tensor) {
@@ -135,11 +80,19 @@ absl::Status ReadWeight(const std::string& name, const Json& entry, v1::Transfor
   return absl::OkStatus();
 }
 
+absl::Status ReadDevice(const std::string& name, const Json& entry, v1::TransformRequest& request) {
+  caffe2::DeviceOption device;
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(entry.dump(), &device);
+  if (!parsed.ok()) return Invalid("not a DeviceOption: %s", Printable(parsed.message()));
+  (*request.mutable_devices())[name] = device.SerializeAsString();
+  return absl::OkStatus();
+}
+
 template <typename Read>
 absl::Status ReadSection(const Json& spec, const std::string& key, Read read,
                          v1::TransformRequest& request) {
   if (!spec.contains(key)) return absl::OkStatus();
-  if (!spec[key].is_object()) return Invalid("\"%s\" must map blob names to their types", key);
+  if (!spec[key].is_object()) return Invalid("\"%s\" must be an object whose keys are blobs", key);
   for (const auto& entry : spec[key].items()) {
     KERF_RETURN_IF_ERROR(
         Within(key + ": " + Quote(entry.key()), read(entry.key(), entry.value(), request)));
@@ -151,7 +104,8 @@ absl::Status ReadSection(const Json& spec, const std::string& key, Read read,
 
 absl::Status ParseSpec(std::string_view json, v1::TransformRequest& request) {
   KERF_ASSIGN_OR_RETURN(const Json spec, ParseJson(json));
-  KERF_RETURN_IF_ERROR(CheckKeys(spec, {"max_batch_size", "max_seq_size", "inputs", "weights"}));
+  KERF_RETURN_IF_ERROR(
+      CheckKeys(spec, {"max_batch_size", "max_seq_size", "inputs", "weights", "devices"}));
   KERF_ASSIGN_OR_RETURN(const int64_t max_batch,
                         SizeOf(spec.value("max_batch_size", Json(1)), "max_batch_size", 1));
   KERF_ASSIGN_OR_RETURN(const int64_t max_seq,
@@ -159,6 +113,7 @@ absl::Status ParseSpec(std::string_view json, v1::TransformRequest& request) {
   request.set_max_batch_size(max_batch);
   request.set_max_seq_size(max_seq);
   KERF_RETURN_IF_ERROR(ReadSection(spec, "inputs", ReadInput, request));
+  KERF_RETURN_IF_ERROR(ReadSection(spec, "devices", ReadDevice, request));
   return ReadSection(spec, "weights", ReadWeight, request);
 }
 

@@ -7,6 +7,9 @@ namespace kerf {
 
 // A net without its weights, and one run request.
 inline constexpr int kMaxMessageBytes = 256 << 20;
+// A partition's tensors at their bounds. The first leaves room for a request's other fields.
+inline constexpr int64_t kMaxRunInputBytes = kMaxMessageBytes - (1 << 20);
+inline constexpr int64_t kMaxRunOutputBytes = 1 << 30;
 inline constexpr size_t kMaxOps = 1'000'000;
 inline constexpr int kMaxNesting = 32;
 inline constexpr size_t kMaxRank = 32;

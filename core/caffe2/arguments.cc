@@ -1,7 +1,5 @@
 #include "core/caffe2/arguments.h"
 
-#include <array>
-
 #include "absl/functional/overload.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -9,19 +7,6 @@
 
 namespace kerf::caffe2 {
 namespace {
-
-constexpr auto kDataTypes = std::to_array<std::pair<DType, int>>({
-    {DType::kFloat32, TensorProto::FLOAT},
-    {DType::kFloat16, TensorProto::FLOAT16},
-    {DType::kFloat64, TensorProto::DOUBLE},
-    {DType::kInt8, TensorProto::INT8},
-    {DType::kInt16, TensorProto::INT16},
-    {DType::kInt32, TensorProto::INT32},
-    {DType::kInt64, TensorProto::INT64},
-    {DType::kUInt8, TensorProto::UINT8},
-    {DType::kUInt16, TensorProto::UINT16},
-    {DType::kBool, TensorProto::BOOL},
-});
 
 template <typename Field>
 void AddList(const Field& field, std::vector<Attr>& values) {
@@ -87,13 +72,6 @@ std::vector<const NetDef*> NestedNets(const OperatorDef& op) {
     for (const NetDef& net : arg.nets()) nets.push_back(&net);
   }
   return nets;
-}
-
-std::optional<int> ToDataType(DType dtype) {
-  for (const auto& [ours, theirs] : kDataTypes) {
-    if (ours == dtype) return theirs;
-  }
-  return std::nullopt;
 }
 
 }  // namespace kerf::caffe2

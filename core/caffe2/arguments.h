@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,8 +20,5 @@ void AddArgument(OperatorDef& op, std::string_view name, const Attr& value);
 
 // The nets in the op's arguments.
 std::vector<const NetDef*> NestedNets(const OperatorDef& op);
-
-// The TensorProto::DataType of an element type, if Caffe2 has it.
-std::optional<int> ToDataType(DType dtype);
 
 }  // namespace kerf::caffe2

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
-#include "core/base/name_pool.h"
+#include "core/caffe2/adjust_batch.h"
 #include "core/caffe2/arguments.h"
+#include "core/caffe2/init_net.h"
+#include "core/caffe2/net_writer.h"
 #include "core/caffe2/onnxifi_op.h"
 #include "kerf/caffe2/netdef.pb.h"
 
@@ -25,15 +26,18 @@ void SetPosition(OperatorDef& op, int position) {
 // Follows which value each blob holds as the ops are written.
 class Exporter {
  public:
-  Exporter(const NetDef& source, const Graph& graph, const Plan& plan)
+  Exporter(const NetDef& source, const Graph& graph, const Plan& plan,
+           const TransformOptions& options)
       : source_(source),
         graph_(graph),
         plan_(plan),
+        options_(options),
         net_(source),
+        writer_(net_, graph),
+        adjuster_(graph, writer_),
         blob_of_(graph.values().size()),
         reads_left_(graph.values().size()) {
     net_.clear_op();
-    for (const Value& value : graph.values()) blob_names_.Reserve(value.name);
     for (const ValueId id : graph.inputs()) Store(id, graph.value(id).name);
     for (const ValueId id : graph.weights()) Store(id, graph.value(id).name);
     for (const ValueId id : graph.outputs()) ++reads_left_[id];
@@ -54,6 +58,7 @@ class Exporter {
       }
     }
     for (const ValueId id : graph_.outputs()) BringHome(id);
+    if (options_.hold_weights) UndeclareUnusedWeights();
     return std::move(net_);
   }
 
@@ -68,20 +73,47 @@ class Exporter {
   }
 
   void AppendPartition(const Partition& partition) {
-    // Nets that share a workspace must not share these blobs.
-    const auto fresh_blob = [&](std::string_view name) {
-      return blob_names_.Take(absl::StrCat("kerf/", partition.net_pos, "/", name));
-    };
-    Wiring wiring{.fresh_blob = fresh_blob};
-    for (const ValueId id : partition.lowered.inputs) wiring.inputs.push_back(blob_of_[id]);
+    const Lowered& lowered = partition.lowered;
+    // Nets that share a workspace must not share their scratch blobs.
+    writer_.BeginGroup(partition.net_pos, source_.op(graph_.node(partition.nodes[0]).position));
+    Wiring wiring;
+    for (const ValueId id : lowered.inputs) wiring.inputs.push_back(blob_of_[id]);
     // The inputs still count as needed here, since Onnxifi cannot work in place.
-    for (const ValueId id : partition.lowered.outputs) {
-      const std::string& name = graph_.value(id).name;
-      Store(id, NeededIn(name) == kNoValue ? name : fresh_blob(name));
-      wiring.outputs.push_back(blob_of_[id]);
+    for (const ValueId id : lowered.outputs) wiring.outputs.push_back(Settle(id));
+    if (options_.adjust_batch_ops) {
+      const Wiring padded = adjuster_.Pad(lowered, wiring);
+      AppendOnnxifiOp(partition, padded, writer_);
+      adjuster_.Cut(lowered, padded, wiring);
+    } else {
+      AppendOnnxifiOp(partition, wiring, writer_);
     }
-    for (const ValueId id : partition.lowered.inputs) --reads_left_[id];
-    AppendOnnxifiOp(partition, wiring, net_);
+    for (const ValueId id : lowered.inputs) --reads_left_[id];
+    for (const ValueId id : partition.constants) AppendFill(id);
+  }
+
+  void AppendFill(ValueId id) {
+    const TensorType& type = graph_.type(id);
+    OperatorDef& op =
+        writer_.Append(type.dtype == DType::kInt32 ? "GivenTensorIntFill" : "GivenTensorInt64Fill",
+                       {}, {Settle(id)});
+    AddArgument(op, "shape", type.Bounds());
+    AddArgument(op, "values",
+                TensorType{.dims = graph_.value(id).elements.value_or(Shape())}.Bounds());
+  }
+
+  // Chooses the blob for a partition's result: its own, unless that is still in use.
+  const std::string& Settle(ValueId id) {
+    const std::string& name = graph_.value(id).name;
+    Store(id, NeededIn(name) == kNoValue ? name : writer_.Scratch(name));
+    return blob_of_[id];
+  }
+
+  void UndeclareUnusedWeights() {
+    std::set<std::string_view> unused;
+    for (const ValueId id : graph_.weights()) unused.insert(graph_.value(id).name);
+    for (const std::string& name : BlobsNeededBy(net_)) unused.erase(name);
+    google::protobuf::erase_if(*net_.mutable_external_input(),
+                               [&](std::string_view name) { return unused.contains(name); });
   }
 
   // The value in `blob`, if something has yet to read it.
@@ -94,7 +126,7 @@ class Exporter {
   // still needed was made or will be read by a partition. It is a plain tensor, then.
   void Vacate(const std::string& blob) {
     const ValueId id = NeededIn(blob);
-    if (id != kNoValue) Copy(id, blob_names_.Take(absl::StrCat("kerf/saved/", blob)));
+    if (id != kNoValue) Copy(id, writer_.Scratch(blob));
   }
 
   // Puts a value under its own name, where host ops and the caller look for it.
@@ -106,11 +138,7 @@ class Exporter {
   }
 
   void Copy(ValueId id, const std::string& blob) {
-    OperatorDef& op = *net_.add_op();
-    op.set_type("Copy");
-    op.add_input(blob_of_[id]);
-    op.add_output(blob);
-    if (net_.device_option().device_type() != 0) op.mutable_device_option()->set_device_type(0);
+    writer_.Append("Copy", {blob_of_[id]}, {blob});
     value_in_.erase(blob_of_[id]);
     Store(id, blob);
   }
@@ -123,8 +151,10 @@ class Exporter {
   const NetDef& source_;
   const Graph& graph_;
   const Plan& plan_;
+  const TransformOptions& options_;
   NetDef net_;
-  NamePool blob_names_;
+  NetWriter writer_;
+  BatchAdjuster adjuster_;
   std::vector<std::string> blob_of_;
   std::vector<int> reads_left_;
   absl::flat_hash_map<std::string, ValueId> value_in_;
@@ -132,8 +162,9 @@ class Exporter {
 
 }  // namespace
 
-NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan) {
-  return Exporter(source, graph, plan).Export();
+NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan,
+                 const TransformOptions& options) {
+  return Exporter(source, graph, plan, options).Export();
 }
 
 }  // namespace kerf::caffe2

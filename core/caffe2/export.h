@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/ir/graph.h"
+#include "core/options.h"
 #include "core/passes/plan.h"
 
 namespace kerf::caffe2 {
@@ -12,6 +13,7 @@ class NetDef;
 //
 // Host ops gain a net_pos argument and are otherwise untouched, their blob names included. Where a
 // re-used name would have to hold two values at once, one of them is copied aside.
-NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan);
+NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan,
+                 const TransformOptions& options);
 
 }  // namespace kerf::caffe2

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -51,18 +53,34 @@ absl::Status Capture(const OperatorDef& op, int depth, Captures& captures) {
 }
 
 std::string DomainOf(const OperatorDef& op) {
-  if (std::ranges::count(kExactEngines, op.engine()) > 0) return std::string(kCaffe2Domain);
-  return absl::StrCat(kCaffe2Domain, ".", op.engine());
+  for (const std::string_view engine : absl::StrSplit(op.engine(), ',')) {
+    if (std::ranges::count(kExactEngines, engine) == 0)
+      return absl::StrCat(kCaffe2Domain, ".", engine);
+  }
+  return std::string(kCaffe2Domain);
+}
+
+// What tells devices apart. A random seed does not.
+std::string DeviceName(const DeviceOption& device) {
+  if (device.device_type() == 0 && device.device_id() == 0 && device.node_name().empty() &&
+      !device.has_numa_node_id()) {
+    return "";
+  }
+  return absl::StrCat(
+      device.node_name(), "/", device.device_type(), ":", device.device_id(),
+      device.has_numa_node_id() ? absl::StrCat("/numa:", device.numa_node_id()) : "");
 }
 
 class Importer {
  public:
-  Importer(const NetDef& net, std::span<const WeightInfo> weights) : net_(net) {
-    for (const WeightInfo& weight : weights) weights_[weight.name] = &weight;
+  // A body may read any outer blob, and returns all that it writes.
+  Importer(const NetDef& net, const Spec& spec, bool is_body)
+      : net_(net), max_seq_size_(spec.max_seq_size), is_body_(is_body) {
+    for (const WeightInfo& weight : spec.weights) weights_[weight.name] = &weight;
   }
 
   absl::StatusOr<Graph> Import() && {
-    if (static_cast<size_t>(net_.op_size()) > kMaxOps) {
+    if (std::cmp_greater(net_.op_size(), kMaxOps)) {
       return Invalid("the net has %d ops; the limit is %d", net_.op_size(), kMaxOps);
     }
     std::vector<Captures> captures(net_.op_size());
@@ -75,7 +93,11 @@ class Importer {
       if (!current_.contains(name)) Declare(name);
     }
     for (int i = 0; i < net_.op_size(); ++i) KERF_RETURN_IF_ERROR(ImportOp(i, captures[i]));
-    KERF_RETURN_IF_ERROR(AddOutputs());
+    if (is_body_) {
+      AddLastValuesAsOutputs();
+    } else {
+      KERF_RETURN_IF_ERROR(AddOutputs());
+    }
     for (const Value& value : graph_.values()) {
       if (!IsValidName(value.name)) {
         return Invalid("blob name %s must be UTF-8, not empty and without NUL", Quote(value.name));
@@ -103,7 +125,7 @@ class Importer {
   // As in Caffe2, a net that declares no inputs may read anything in the workspace.
   absl::StatusOr<ValueId> Read(std::string_view name) {
     if (const auto found = current_.find(name); found != current_.end()) return found->second;
-    if (net_.external_input().empty() || weights_.contains(name)) return Declare(name);
+    if (is_body_ || net_.external_input().empty() || weights_.contains(name)) return Declare(name);
     return Invalid(
         "blob %s is not produced by an earlier op and is not an external_input; correct the "
         "name, or declare it",
@@ -124,8 +146,13 @@ class Importer {
     }
     if (!op.control_input().empty()) node.pinned = "it has control inputs";
     if (captures.has_nets) node.pinned = "it runs nets of its own";
+    KERF_RETURN_IF_ERROR(ImportBodies(op, node));
+    if (const ops::OpDef* def = ops::FindOp(node); def != nullptr && def->needs_max_seq) {
+      node.attrs.try_emplace(std::string(ops::kMaxSeqArgument), max_seq_size_);
+    }
     const DeviceOption& device = op.has_device_option() ? op.device_option() : net_.device_option();
     if (device.device_type() != 0) node.pinned = "it does not run on the CPU";
+    node.device = DeviceName(device);
 
     Names touched = captures.touched;
     touched.insert(touched.end(), op.control_input().begin(), op.control_input().end());
@@ -142,6 +169,27 @@ class Importer {
     const Node& added = graph_.AddNode(std::move(node), {outputs.begin(), outputs.end()});
     for (size_t i = 0; i < outputs.size(); ++i) current_[outputs[i]] = added.outputs[i];
     return absl::OkStatus();
+  }
+
+  // Other ops with nets, such as Do, give them a workspace of their own.
+  absl::Status ImportBodies(const OperatorDef& op, Node& node) const {
+    if (op.type() != "If" && op.type() != "While") return absl::OkStatus();
+    for (const Argument& arg : op.arg()) {
+      if (!arg.has_n()) continue;
+      absl::StatusOr<Graph> body =
+          Importer(arg.n(), {.max_seq_size = max_seq_size_}, true).Import();
+      if (!body.ok()) return Within(Describe(node), body.status());
+      node.bodies[arg.name()] = std::make_shared<Graph>(*std::move(body));
+    }
+    return absl::OkStatus();
+  }
+
+  void AddLastValuesAsOutputs() {
+    for (const Node& node : graph_.nodes()) {
+      for (const ValueId output : node.outputs) {
+        if (current_.at(graph_.value(output).name) == output) graph_.AddOutput(output);
+      }
+    }
   }
 
   absl::Status AddOutputs() {
@@ -204,6 +252,8 @@ class Importer {
   }
 
   const NetDef& net_;
+  int64_t max_seq_size_;
+  bool is_body_;
   absl::flat_hash_map<std::string_view, const WeightInfo*> weights_;
   NameSet written_;
   absl::flat_hash_map<std::string_view, ValueId> current_;
@@ -212,8 +262,8 @@ class Importer {
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportNet(const NetDef& net, std::span<const WeightInfo> weights) {
-  return Importer(net, weights).Import();
+absl::StatusOr<Graph> ImportNet(const NetDef& net, const Spec& spec) {
+  return Importer(net, spec, /*is_body=*/false).Import();
 }
 
 }  // namespace kerf::caffe2

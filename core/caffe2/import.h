@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "absl/status/statusor.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
@@ -18,6 +16,6 @@ class NetDef;
 //
 // The graph's outputs are all values that must be in the workspace after a run: the declared
 // outputs (if there are none, the results that nothing reads) and the overwritten inputs.
-absl::StatusOr<Graph> ImportNet(const NetDef& net, std::span<const WeightInfo> weights);
+absl::StatusOr<Graph> ImportNet(const NetDef& net, const Spec& spec);
 
 }  // namespace kerf::caffe2

@@ -37,7 +37,9 @@ absl::Status ParseText(std::string_view text, NetDef& net) {
 
 absl::Status ParseBinary(std::string_view bytes, NetDef& net) {
   // Protobuf takes many other messages for a NetDef: it keeps what it cannot place as unknown.
-  const auto is_op = [](const OperatorDef& op) { return !op.type().empty(); };
+  const auto is_op = [](const OperatorDef& op) {
+    return op.has_type() || op.unknown_fields().empty();
+  };
   if (net.ParseFromString(bytes) && std::ranges::all_of(net.op(), is_op) &&
       (!net.op().empty() || net.unknown_fields().empty())) {
     return absl::OkStatus();

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "core/base/size_outputs.h"
 #include "core/base/status.h"
 #include "core/caffe2/arguments.h"
+#include "core/caffe2/data_types.h"
+#include "core/caffe2/net_writer.h"
 #include "core/ir/signature.h"
+#include "core/model.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -22,8 +24,7 @@ Strings NamesOf(const std::vector<Port>& ports) {
 
 class OutputWriter {
  public:
-  OutputWriter(const Wiring& wiring, OperatorDef& op, NetDef& net)
-      : wiring_(wiring), op_(op), net_(net) {}
+  OutputWriter(OperatorDef& op, NetWriter& net) : op_(op), net_(net) {}
 
   // The backend writes packed elements into a buffer of the bounds' size. If only the first
   // dimension varies, they are the buffer's first rows. Otherwise the buffer is flat.
@@ -35,19 +36,19 @@ class OutputWriter {
       return;
     }
     if (zero_.empty()) zero_ = DeclareSizes(std::string(sizes::kZero), 1);
-    const std::string buffer = wiring_.fresh_blob(port.name + "_bounded");
+    const std::string buffer = net_.Scratch(port.name + "_bounded");
     if (std::all_of(type.dims.begin() + 1, type.dims.end(), std::mem_fn(&Dim::is_constant))) {
       Declare(port.name, type, buffer);
-      Append("Slice", {buffer, zero_, DeclareSizes(sizes::Name(sizes::kRows, port.name), 1)},
-             {blob});
+      net_.Append("Slice", {buffer, zero_, DeclareSizes(sizes::Name(sizes::kRows, port.name), 1)},
+                  {blob});
       return;
     }
     Declare(port.name, {type.dtype, {Product(type.dims)}}, buffer);
     const std::string count = DeclareSizes(sizes::Name(sizes::kCount, port.name), 1);
     const std::string shape =
         DeclareSizes(sizes::Name(sizes::kShape, port.name), std::ssize(type.dims));
-    Append("Slice", {buffer, zero_, count}, {blob});
-    Append("Reshape", {blob, shape}, {blob, wiring_.fresh_blob(port.name + "_flat_shape")});
+    net_.Append("Slice", {buffer, zero_, count}, {blob});
+    net_.Append("Reshape", {blob, shape}, {blob, net_.Scratch(port.name + "_flat_shape")});
   }
 
   void Finish() && {
@@ -60,29 +61,17 @@ class OutputWriter {
   void Declare(const std::string& name, const TensorType& type, const std::string& blob) {
     op_.add_output(blob);
     names_.push_back(name);
-    TensorProto& info = *shapes_.add_tensors();
-    info.set_name(name);
-    info.set_data_type(static_cast<TensorProto::DataType>(ToDataType(type.dtype).value_or(0)));
-    for (const int64_t bound : type.Bounds()) info.add_dims(bound);
+    DescribeTensor(name, type, *shapes_.add_tensors());
   }
 
   std::string DeclareSizes(const std::string& name, int64_t count) {
-    std::string blob = wiring_.fresh_blob(name);
+    std::string blob = net_.Scratch(name);
     Declare(name, {DType::kInt64, {count}}, blob);
     return blob;
   }
 
-  void Append(std::string_view type, const Strings& inputs, const Strings& outputs) {
-    OperatorDef& op = *net_.add_op();
-    op.set_type(type);
-    op.mutable_input()->Assign(inputs.begin(), inputs.end());
-    op.mutable_output()->Assign(outputs.begin(), outputs.end());
-    if (op_.has_device_option()) *op.mutable_device_option() = op_.device_option();
-  }
-
-  const Wiring& wiring_;
   OperatorDef& op_;
-  NetDef& net_;
+  NetWriter& net_;
   Strings names_;
   Argument shapes_;
   std::string zero_;
@@ -90,30 +79,32 @@ class OutputWriter {
 
 }  // namespace
 
-absl::Status CheckCrossesEdge(const TensorType& type) {
+absl::Status CheckCrossesEdge(const TensorType& type, Direction direction) {
   if (type.dtype == DType::kBool || type.dtype == DType::kFloat64 || !ToDataType(type.dtype)) {
     return Unsupported("Caffe2's Onnxifi op passes no %s tensors", Info(type.dtype).name);
   }
-  if (type.dims.empty()) return Unsupported("Caffe2's Onnxifi op passes no scalars");
+  if (type.dims.empty() && direction == Direction::kOut)
+    return Unsupported("Caffe2's Onnxifi op returns no scalars");
   if (type.MaxBytes() == 0) return Unsupported("it is always empty");
   if (type.MaxBytes() == kUnbounded) return Unsupported("its size has no bound");
   return absl::OkStatus();
 }
 
-void AppendOnnxifiOp(const Partition& partition, const Wiring& wiring, NetDef& net) {
-  const Signature signature = Signature::Of(partition.lowered.graph);
-  OperatorDef& op = *net.add_op();
-  op.set_type("Onnxifi");
-  if (net.device_option().device_type() != 0) op.mutable_device_option()->set_device_type(0);
-  op.mutable_input()->Assign(wiring.inputs.begin(), wiring.inputs.end());
+void AppendOnnxifiOp(const Partition& partition, const Wiring& wiring, NetWriter& net) {
+  const Graph& graph = partition.lowered.graph;
+  const Signature signature = Signature::Of(graph);
+  Strings initializers = NamesOf(signature.weights);
+  std::erase_if(initializers,
+                [&](const std::string& name) { return partition.held.contains(name); });
+  OperatorDef& op = net.Append("Onnxifi", wiring.inputs, {});
   AddArgument(op, "model_id", partition.model_id);
   AddArgument(op, "net_pos", partition.net_pos);
   AddArgument(op, "backend_id", int64_t{partition.backend});
-  AddArgument(op, "use_onnx", int64_t{1});
+  AddArgument(op, "use_onnx", int64_t{FormatOf(graph) == ModelFormat::kOnnx ? 1 : 0});
   AddArgument(op, "onnx_model", partition.payload);
   AddArgument(op, "input_names", NamesOf(signature.inputs));
-  AddArgument(op, "initializers", NamesOf(signature.weights));
-  OutputWriter outputs(wiring, op, net);
+  AddArgument(op, "initializers", initializers);
+  OutputWriter outputs(op, net);
   for (size_t i = 0; i < signature.outputs.size(); ++i) {
     outputs.Write(signature.outputs[i], wiring.outputs[i]);
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,20 +8,18 @@
 
 namespace kerf::caffe2 {
 
-class NetDef;
+class NetWriter;
 
-// Whether stock Caffe2's Onnxifi op can take and return a tensor of this type; if not, why.
-absl::Status CheckCrossesEdge(const TensorType& type);
+// Whether stock Caffe2's Onnxifi op can take or return a tensor of this type; if not, why.
+absl::Status CheckCrossesEdge(const TensorType& type, Direction direction);
 
 // The blobs that a partition reads and writes in the workspace.
 struct Wiring {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  // Makes up the name of a blob that nothing else uses.
-  std::function<std::string(std::string_view)> fresh_blob;
 };
 
 // Appends the Onnxifi op for `partition`, and the ops that cut its outputs to their real sizes.
-void AppendOnnxifiOp(const Partition& partition, const Wiring& wiring, NetDef& net);
+void AppendOnnxifiOp(const Partition& partition, const Wiring& wiring, NetWriter& net);
 
 }  // namespace kerf::caffe2

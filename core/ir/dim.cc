@@ -119,6 +119,28 @@ bool operator==(const Dim& a, const Dim& b) {
          (a.terms_ == b.terms_ || std::ranges::equal(a.terms(), b.terms()));
 }
 
+std::optional<Dim> Divide(const Dim& dividend, const Dim& divisor) {
+  if (divisor.bound() <= 0) return std::nullopt;
+  if (dividend == divisor) return 1;
+  if (divisor.terms().size() + (divisor.offset() != 0 ? 1 : 0) != 1) return std::nullopt;
+  const Dim::Term by = divisor.is_constant() ? Dim::Term{{}, divisor.offset()} : divisor.terms()[0];
+  std::vector<Dim::Term> terms(dividend.terms().begin(), dividend.terms().end());
+  if (dividend.offset() != 0) terms.push_back({{}, dividend.offset()});
+  Dim quotient;
+  for (const Dim::Term& term : terms) {
+    if (term.coefficient % by.coefficient != 0 ||
+        !std::ranges::includes(term.factors, by.factors)) {
+      return std::nullopt;
+    }
+    std::vector<Symbol> factors;
+    std::ranges::set_difference(term.factors, by.factors, std::back_inserter(factors));
+    Dim product = term.coefficient / by.coefficient;
+    for (const Symbol& factor : factors) product = product * Dim(factor);
+    quotient = quotient + product;
+  }
+  return quotient;
+}
+
 Dim Product(std::span<const Dim> dims) {
   Dim product = 1;
   for (const Dim& dim : dims) product = product * dim;

@@ -72,6 +72,9 @@ class Dim {
   std::shared_ptr<const std::vector<Term>> terms_;
 };
 
+// The exact quotient, if `divisor` is a constant or a single term that divides every term.
+std::optional<Dim> Divide(const Dim& dividend, const Dim& divisor);
+
 Dim Product(std::span<const Dim> dims);
 
 // Reads what Dim::ToString writes. Nothing if it is malformed or has a symbol not in `bounds`.

@@ -1,9 +1,15 @@
 #include "core/ir/graph.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "core/base/text.h"
 
 namespace kerf {
+
+bool HasFixedElements(const Value& value) {
+  return value.elements && std::ranges::all_of(*value.elements, &Dim::is_constant);
+}
 
 ValueId Graph::AddValue(Value value) {
   values_.push_back(std::move(value));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -41,6 +42,11 @@ struct Value {
   std::optional<Shape> elements;
 };
 
+// Whether the value's elements are known and the same in every run.
+bool HasFixedElements(const Value& value);
+
+class Graph;
+
 struct Node {
   std::string domain;
   std::string op;
@@ -52,6 +58,10 @@ struct Node {
   // If not empty, why the op has effects that its inputs and outputs do not show. Pinned ops stay
   // on the host, in their order.
   std::string pinned;
+  // Empty for the default device. Ops of different devices never share a partition.
+  std::string device;
+  // The graphs that the op runs, by argument. Their inputs and outputs are outer blobs, by name.
+  std::map<std::string, std::shared_ptr<const Graph>> bodies;
 };
 
 // A typed graph in SSA form, for Caffe2 and ONNX ops alike. Nodes stand in an order in which they

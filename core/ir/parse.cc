@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ir/text_form.h"
@@ -38,7 +39,8 @@ class Scanner {
   std::string_view Word(std::string_view extra = "") {
     const std::string_view rest = Rest();
     const auto* end = std::ranges::find_if_not(rest, [&](char c) {
-      return absl::ascii_isalnum(c) || c == '_' || c == '.' || extra.find(c) != extra.npos;
+      return absl::ascii_isalnum(c) || c == '_' || c == '.' ||
+             extra.find(c) != std::string_view::npos;
     });
     const std::string_view word(rest.begin(), end);
     rest_.remove_prefix(word.size());
@@ -101,16 +103,14 @@ class Scanner {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text) {}
+  Parser(Scanner& in, int depth) : in_(in), depth_(depth) {}
 
-  absl::StatusOr<Graph> Parse() && {
+  // Reads up to the end of the text, or to the brace that closes a body.
+  Graph Parse() && {
     while (!in_.AtEnd() && !in_.Peek("return")) ParseStatement();
     in_.Expect("return");
-    if (!in_.AtEnd()) graph_.AddOutput(ParseUse());
+    if (in_.Peek("%")) graph_.AddOutput(ParseUse());
     while (in_.Accept(",")) graph_.AddOutput(ParseUse());
-    if (!in_.AtEnd()) in_.Fail("expected the end of the graph");
-    KERF_RETURN_IF_ERROR(in_.status());
-    KERF_RETURN_IF_ERROR(Verify(graph_));
     return std::move(graph_);
   }
 
@@ -159,6 +159,14 @@ class Parser {
     }
     if (in_.Accept("@")) node.position = in_.Number<int>();
     if (in_.Accept("pinned")) node.pinned = in_.String();
+    if (in_.Accept("on ")) node.device = in_.String();
+    while (in_.Accept("body")) {
+      if (depth_ == kMaxNesting) in_.Fail("graphs are nested too deeply");
+      const std::string name = in_.Name();
+      in_.Expect("{");
+      node.bodies[name] = std::make_shared<Graph>(Parser(in_, depth_ + 1).Parse());
+      in_.Expect("}");
+    }
 
     std::vector<std::string> names;
     names.reserve(outputs.size());
@@ -240,7 +248,8 @@ class Parser {
     }
   }
 
-  Scanner in_;
+  Scanner& in_;
+  int depth_;
   Graph graph_;
   SymbolBounds symbols_;
   absl::flat_hash_map<Label, ValueId> values_;
@@ -248,6 +257,13 @@ class Parser {
 
 }  // namespace
 
-absl::StatusOr<Graph> ParseGraph(std::string_view text) { return Parser(text).Parse(); }
+absl::StatusOr<Graph> ParseGraph(std::string_view text) {
+  Scanner in(text);
+  Graph graph = Parser(in, 0).Parse();
+  if (!in.AtEnd()) in.Fail("expected the end of the graph");
+  KERF_RETURN_IF_ERROR(in.status());
+  KERF_RETURN_IF_ERROR(Verify(graph));
+  return graph;
+}
 
 }  // namespace kerf

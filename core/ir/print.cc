@@ -99,6 +99,10 @@ class Printer {
     }
     if (node.position >= 0) absl::StrAppend(&text_, " @", node.position);
     if (!node.pinned.empty()) absl::StrAppend(&text_, " pinned ", Literal(node.pinned));
+    if (!node.device.empty()) absl::StrAppend(&text_, " on ", Literal(node.device));
+    for (const auto& [name, body] : node.bodies) {
+      absl::StrAppend(&text_, " body ", Name(name), " {\n", PrintGraph(*body), "}");
+    }
     text_ += "\n";
   }
 

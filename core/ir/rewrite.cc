@@ -39,6 +39,19 @@ Graph CopyOf(const Graph& graph, const std::vector<bool>& keep) {
   return copy;
 }
 
+Graph Substituted(const Graph& graph, const std::function<Dim(const Symbol&)>& replacement) {
+  Graph copy = CopyOf(graph, std::vector<bool>(graph.values().size(), true));
+  const auto substitute = [&](Shape& dims) {
+    for (Dim& dim : dims) dim = dim.Substitute(replacement);
+  };
+  for (ValueId id = 0; id < std::ssize(copy.values()); ++id) {
+    Value& value = copy.value(id);
+    if (value.type) substitute(value.type->dims);
+    if (value.elements) substitute(*value.elements);
+  }
+  return copy;
+}
+
 }  // namespace
 
 Graph Pruned(const Graph& graph) {
@@ -54,21 +67,20 @@ Graph Pruned(const Graph& graph) {
 }
 
 Graph Anonymized(const Graph& graph) {
-  Graph copy = CopyOf(graph, std::vector<bool>(graph.values().size(), true));
   std::map<std::string, Dim> numbered;
-  const auto renumber = [&](const Symbol& symbol) {
+  Graph copy = Substituted(graph, [&](const Symbol& symbol) {
     const Symbol next{absl::StrCat("d", numbered.size()), symbol.bound};
     return numbered.try_emplace(symbol.name, next).first->second;
-  };
+  });
   for (ValueId id = 0; id < std::ssize(copy.values()); ++id) {
-    Value& value = copy.value(id);
-    value.name = absl::StrCat("v", id);
-    value.elements.reset();
-    if (!value.type) continue;
-    for (Dim& dim : value.type->dims) dim = dim.Substitute(renumber);
+    copy.value(id).name = absl::StrCat("v", id);
   }
   for (NodeId id = 0; id < copy.node_count(); ++id) copy.node(id).position = -1;
   return copy;
+}
+
+Graph AtBounds(const Graph& graph) {
+  return Substituted(graph, [](const Symbol& symbol) { return Dim(symbol.bound); });
 }
 
 }  // namespace kerf

@@ -7,9 +7,11 @@ namespace kerf {
 // `graph` without the nodes, inputs and weights that no output needs. For graphs of pure ops.
 Graph Pruned(const Graph& graph);
 
-// `graph` with its values and symbols numbered in order and without positions or known elements,
-// so that graphs that differ only in names become equal. Inputs, weights and outputs keep their
-// order.
+// `graph` with its values and symbols numbered in order and its ops' positions dropped, so that
+// graphs that differ only in names become equal. Inputs, weights and outputs keep their order.
 Graph Anonymized(const Graph& graph);
+
+// `graph` with each symbol fixed at its bound.
+Graph AtBounds(const Graph& graph);
 
 }  // namespace kerf

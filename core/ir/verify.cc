@@ -55,6 +55,8 @@ absl::Status VerifyNode(const Graph& graph, NodeId id, std::vector<bool>& define
     }
     defined[output] = true;
   }
+  for (const auto& [name, body] : node.bodies)
+    KERF_RETURN_IF_ERROR(Within(Quote(name), Verify(*body)));
   for (const auto& [name, attr] : node.attrs) {
     const auto* tensor = std::get_if<Tensor>(&attr);
     if (tensor != nullptr && !IsWellFormed(*tensor)) {

@@ -6,10 +6,7 @@ namespace kerf::ops {
 
 Lowering::Lowering(const Graph& graph, const Node& node, Graph& onnx,
                    std::function<ValueId(ValueId)> translate)
-    : Op(graph, node),
-      onnx_(onnx),
-      translate_(std::move(translate)),
-      outputs_(node.outputs.size(), kNoValue) {}
+    : Op(graph, node), onnx_(onnx), translate_(std::move(translate)) {}
 
 ValueId Lowering::In(int input) {
   type(input);  // Checks that the input exists.
@@ -26,10 +23,6 @@ const TensorType& Lowering::OutputType(int output) const {
   return graph().type(node().outputs[output]);
 }
 
-void Lowering::SetOutput(int output, ValueId value) {
-  if (output < num_outputs()) outputs_[output] = value;
-}
-
 std::vector<ValueId> Lowering::EmitMany(std::string op, std::vector<ValueId> inputs, int outputs,
                                         Attrs attrs) {
   Node emitted{.op = std::move(op),
@@ -41,6 +34,27 @@ std::vector<ValueId> Lowering::EmitMany(std::string op, std::vector<ValueId> inp
 
 ValueId Lowering::Emit(std::string op, std::vector<ValueId> inputs, Attrs attrs) {
   return EmitMany(std::move(op), std::move(inputs), 1, std::move(attrs))[0];
+}
+
+ValueId Lowering::Reduce(const std::string& kind, ValueId value, const Ints& axes, bool keep_dims) {
+  if (axes.empty()) return value;
+  Attrs attrs{{"keepdims", keep_dims ? 1 : 0}};
+  if (kind == "Sum") return Emit("ReduceSum", {value, List(axes)}, attrs);
+  attrs["axes"] = axes;
+  return Emit("Reduce" + kind, {value}, attrs);
+}
+
+ValueId Lowering::Slice(ValueId value, int64_t axis, const Dim& begin, const Dim& end) {
+  return Emit("Slice", {value, Size(begin), Size(end), List({axis})});
+}
+
+ValueId Lowering::Gather(ValueId value, int64_t axis, ValueId indices) {
+  return Emit("Gather", {value, indices}, {{"axis", axis}});
+}
+
+ValueId Lowering::Filled(const Shape& dims, Tensor element) {
+  element.dims = {1};
+  return Emit("ConstantOfShape", {Sizes(dims)}, {{"value", std::move(element)}});
 }
 
 ValueId Lowering::Constant(Tensor tensor) {
@@ -123,6 +137,16 @@ ValueId Lowering::InAs(int input, const Shape& dims) {
 ValueId Lowering::Transpose(ValueId value, const Ints& permutation) {
   if (std::ranges::is_sorted(permutation)) return value;
   return Emit("Transpose", {value}, {{"perm", permutation}});
+}
+
+ValueId Lowering::PerChannel(int input, int64_t rank) {
+  return InAs(input, Join({Product(dims(input))}, Shape(ChannelsLast() ? 0 : rank - 2, 1)));
+}
+
+ValueId Lowering::StrictIndices(int input) {
+  RequireIndices(input);
+  const ValueId indices = Cast(In(input), DType::kInt64);
+  return Emit("Where", {Emit("Less", {indices, Index(0)}), Index(kUnbounded), indices});
 }
 
 ValueId Lowering::ToChannelsFirst(ValueId value, int64_t rank) {

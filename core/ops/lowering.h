@@ -11,7 +11,7 @@ namespace kerf::ops {
 inline constexpr int64_t kOpset = 17;
 
 // Writes the ONNX nodes for one Caffe2 op whose shape rule has passed. Nodes that no output needs
-// are dropped later, so a lowering can always set all its outputs.
+// are dropped later, so a lowering can always return all its outputs.
 class Lowering : public Op {
  public:
   // `translate` gives the value in `onnx` that stands for one of `graph`.
@@ -21,13 +21,22 @@ class Lowering : public Op {
   ValueId In(int input);
   std::vector<ValueId> AllInputs();
   const TensorType& OutputType(int output) const;
-  void SetOutput(int output, ValueId value);
-  // kNoValue for an output that the lowering did not set.
-  const std::vector<ValueId>& outputs() const { return outputs_; }
+  const Shape& OutputDims(int output = 0) const { return OutputType(output).dims; }
 
   ValueId Emit(std::string op, std::vector<ValueId> inputs, Attrs attrs = {});
   std::vector<ValueId> EmitMany(std::string op, std::vector<ValueId> inputs, int outputs,
                                 Attrs attrs = {});
+
+  ValueId Add(ValueId a, ValueId b) { return Emit("Add", {a, b}); }
+  ValueId Sub(ValueId a, ValueId b) { return Emit("Sub", {a, b}); }
+  ValueId Mul(ValueId a, ValueId b) { return Emit("Mul", {a, b}); }
+  ValueId Div(ValueId a, ValueId b) { return Emit("Div", {a, b}); }
+  // `kind` is Sum, Mean, Max, Min, L1, L2 or SumSquare. No axes means no reduction.
+  ValueId Reduce(const std::string& kind, ValueId value, const Ints& axes, bool keep_dims);
+  ValueId Slice(ValueId value, int64_t axis, const Dim& begin, const Dim& end);
+  ValueId Gather(ValueId value, int64_t axis, ValueId indices);
+  // A tensor whose elements are all `element`, a tensor of one.
+  ValueId Filled(const Shape& dims, Tensor element);
 
   ValueId Constant(Tensor tensor);
   ValueId Scalar(float number);
@@ -42,6 +51,11 @@ class Lowering : public Op {
   // The input, reshaped unless it has those dimensions already.
   ValueId InAs(int input, const Shape& dims);
   ValueId Transpose(ValueId value, const Ints& permutation);
+  // An input of one value for each channel, shaped to broadcast against an image of `rank`.
+  ValueId PerChannel(int input, int64_t rank);
+  // An input of indices as int64. ONNX counts a negative index from the back, where Caffe2 refuses
+  // it, so such an index is pushed out of range.
+  ValueId StrictIndices(int input);
   // Between channels-last and channels-first; these do nothing unless the op's order is NHWC.
   ValueId ToChannelsFirst(ValueId value, int64_t rank);
   ValueId FromChannelsFirst(ValueId value, int64_t rank);
@@ -53,7 +67,6 @@ class Lowering : public Op {
 
   Graph& onnx_;
   std::function<ValueId(ValueId)> translate_;
-  std::vector<ValueId> outputs_;
 };
 
 }  // namespace kerf::ops

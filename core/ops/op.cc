@@ -1,5 +1,6 @@
 #include "core/ops/op.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -32,10 +33,20 @@ const Shape& Op::Elements(int input) const {
                 /*misfit=*/false);
 }
 
+Ints Op::FixedElements(int input) const {
+  Ints numbers;
+  for (const Dim& element : Elements(input)) numbers.push_back(Fixed(element));
+  return numbers;
+}
+
 template <typename T>
 T Op::Get(std::string_view name, T fallback, std::string_view kind) const {
   const auto found = node_.attrs.find(name);
   if (found == node_.attrs.end()) return fallback;
+  // An empty list has no type of its own.
+  if constexpr (std::is_same_v<T, std::vector<float>>) {
+    if (found->second == Attr(Ints())) return {};
+  }
   const T* held = std::get_if<T>(&found->second);
   Require(held != nullptr, "argument '%s' must be %s", name, kind);
   return *held;
@@ -64,7 +75,7 @@ std::vector<float> Op::FloatList(std::string_view name) const {
 }
 
 bool Op::ChannelsLast() const {
-  const std::string order = String("order", "NCHW");
+  const std::string order = String("order", node_.op.starts_with("Int8") ? "NHWC" : "NCHW");
   if (order == "NHWC" || order == "nhwc") return true;
   Require(order == "NCHW" || order == "nchw", "order %s is not NCHW or NHWC", Quote(order));
   return false;
@@ -97,6 +108,38 @@ Shape Op::SameShape(const Shape& first, const Shape& second, int a, int b) const
   Shape same;
   for (size_t i = 0; i < first.size(); ++i) same.push_back(Same(first[i], second[i], a, b));
   return same;
+}
+
+Shape Op::Broadcast(const Shape& first, const Shape& second, int a, int b) const {
+  const size_t rank = std::max(first.size(), second.size());
+  Shape result = Join(Shape(rank - first.size(), 1), first);
+  const Shape other = Join(Shape(rank - second.size(), 1), second);
+  for (size_t i = 0; i < rank; ++i) {
+    const Dim x = result[i];
+    const Dim& y = other[i];
+    if (x == y || y == 1) continue;
+    if (x == 1) {
+      result[i] = y;
+    } else if (!x.is_constant() && !y.is_constant()) {
+      // Either may turn out to be 1.
+      result[i] = Unknown(std::max(x.bound(), y.bound()), static_cast<int>(i));
+    } else if (x.is_constant() && y.is_constant()) {
+      Same(x, y, a, b);
+    } else if (y.is_constant()) {
+      result[i] = y;
+    }
+  }
+  return result;
+}
+
+Dim Op::Unknown(int64_t bound, int tag) const {
+  return Dim(Symbol{absl::StrCat("n", scope_, node_.outputs.at(0), "_", tag), bound});
+}
+
+Dim Op::SeqLength() const {
+  const int64_t bound = Int(kMaxSeqArgument, 1);
+  Require(bound > 1, "the length of its output has no bound; give one with --max-seq");
+  return Dim(Symbol{absl::StrCat(kSeqSymbolPrefix, scope_, node_.outputs.at(0)), bound});
 }
 
 void Op::RequireRank(int input, int64_t least, int64_t most) const {
@@ -133,6 +176,13 @@ Shape Join(Shape first, const Shape& second) {
 Dim SizeTo(const Shape& dims, int64_t axis) { return Product(std::span(dims).first(axis)); }
 
 Dim SizeFrom(const Shape& dims, int64_t axis) { return Product(std::span(dims).subspan(axis)); }
+
+Shape ToShape(const Ints& sizes) { return {sizes.begin(), sizes.end()}; }
+
+Shape With(Shape dims, int64_t axis, const Dim& size) {
+  dims.at(axis) = size;
+  return dims;
+}
 
 Ints Iota(int64_t begin, int64_t end) {
   Ints numbers(end - begin);

@@ -12,6 +12,9 @@ namespace kerf::ops {
 
 using Ints = std::vector<int64_t>;
 
+// The argument in which the importer gives max_seq_size to the ops that need it.
+inline constexpr std::string_view kMaxSeqArgument = "kerf_max_seq_size";
+
 // How a rule gives up. Rules throw it through Op's checks, and the passes that call rules catch
 // it, so it never leaves core.
 class OpError : public std::runtime_error {
@@ -28,7 +31,9 @@ class OpError : public std::runtime_error {
 // What a rule sees of a Caffe2 op: its arguments and its inputs' types.
 class Op {
  public:
-  Op(const Graph& graph, const Node& node) : graph_(graph), node_(node) {}
+  // `scope` sets apart the symbols of nested graphs.
+  Op(const Graph& graph, const Node& node, std::string_view scope = "")
+      : graph_(graph), node_(node), scope_(scope) {}
 
   const Node& node() const { return node_; }
   int num_inputs() const { return static_cast<int>(node_.inputs.size()); }
@@ -43,6 +48,9 @@ class Op {
   std::string Show(int input) const;
   // The input's elements, which must be known without running the net.
   const Shape& Elements(int input) const;
+  // The same, where none of them may vary.
+  Ints FixedElements(int input) const;
+  const Value& value(int input) const;
 
   // Like Caffe2, these fail on an argument of another type, and ignore arguments nobody asks for.
   bool Has(std::string_view name) const { return node_.attrs.contains(name); }
@@ -52,7 +60,7 @@ class Op {
   std::string String(std::string_view name, std::string_view fallback) const;
   Ints IntList(std::string_view name) const;
   std::vector<float> FloatList(std::string_view name) const;
-  // Whether `order` is NHWC rather than NCHW.
+  // Whether `order` is NHWC rather than NCHW. Int8 ops default to NHWC.
   bool ChannelsLast() const;
 
   // `axis`, which may count from the back, as an index below `rank`.
@@ -62,6 +70,13 @@ class Op {
   // The size of two dimensions that the op needs to be equal. They belong to inputs `a` and `b`.
   Dim Same(const Dim& first, const Dim& second, int a, int b) const;
   Shape SameShape(const Shape& first, const Shape& second, int a, int b) const;
+
+  // The shape of NumPy's broadcast of the two.
+  Shape Broadcast(const Shape& first, const Shape& second, int a, int b) const;
+  // A size that the op's data decides, from 0 to `bound`. Equal tags give the same size.
+  Dim Unknown(int64_t bound, int tag = 0) const;
+  // The same for the length of an index list, which max_seq_size bounds.
+  Dim SeqLength() const;
 
   void RequireRank(int input, int64_t least, int64_t most) const;
   void RequireFloat(int input) const;
@@ -78,7 +93,6 @@ class Op {
 
  protected:
   const Graph& graph() const { return graph_; }
-  const Value& value(int input) const;
 
  private:
   template <typename T>
@@ -86,6 +100,7 @@ class Op {
 
   const Graph& graph_;
   const Node& node_;
+  std::string_view scope_;
 };
 
 // dims[begin:end]
@@ -94,6 +109,9 @@ Shape Join(Shape first, const Shape& second);
 // The product of the dimensions before `axis`, and of those from `axis` on.
 Dim SizeTo(const Shape& dims, int64_t axis);
 Dim SizeFrom(const Shape& dims, int64_t axis);
+Shape ToShape(const Ints& sizes);
+// `dims` with another size at `axis`.
+Shape With(Shape dims, int64_t axis, const Dim& size);
 // begin, begin + 1, ... end - 1
 Ints Iota(int64_t begin, int64_t end);
 

@@ -2,28 +2,88 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
+#include "core/base/limits.h"
 #include "core/ops/families.h"
 
 namespace kerf::ops {
+namespace {
 
-std::span<const OpDef> AllOps() {
-  static const auto* const table = [] {
-    auto* all = new std::vector<OpDef>;
-    for (const auto family : {ActivationOps, ArithmeticOps, ConcatOps, ConvOps, GatherOps,
-                              MatMulOps, NormalizationOps, PoolOps, ReshapeOps, SparseOps}) {
-      std::ranges::move(family(), std::back_inserter(*all));
-    }
-    std::ranges::sort(*all, {}, &OpDef::name);
-    return all;
-  }();
-  return *table;
+// Products of sums can have exponentially many terms, and no real net needs more than a few.
+constexpr size_t kMaxTerms = 64;
+
+bool IsTame(const Dim& dim) {
+  const auto is_short = [](const Dim::Term& term) { return term.factors.size() <= kMaxRank; };
+  return dim.offset() >= 0 && dim.terms().size() <= kMaxTerms &&
+         std::ranges::all_of(dim.terms(), is_short);
+}
+
+}  // namespace
+
+Results LikeInput(const Op& op) { return {op.type(0)}; }
+
+Values ReshapeToOutput(Lowering& op) { return op.InAs(0, op.OutputDims()); }
+
+bool Always(const Op& /*op*/) { return true; }
+
+std::span<const Family> AllFamilies() {
+  static const auto* const kFamilies = new std::vector<Family>{
+      {"Activations and other functions of one tensor", ActivationOps()},
+      {"Arithmetic, comparison and logic", ArithmeticOps()},
+      {"Feature preprocessing and distances", FeatureOps()},
+      {"Matrix products", MatMulOps()},
+      {"Convolution", ConvOps()},
+      {"Pooling", PoolOps()},
+      {"Normalization", NormalizationOps()},
+      {"Reduction", ReductionOps()},
+      {"Reshaping", ReshapeOps()},
+      {"Layout", LayoutOps()},
+      {"Images", ImageOps()},
+      {"Joining and splitting", ConcatOps()},
+      {"Indexing", GatherOps()},
+      {"Fills, shapes and casts", FillOps()},
+      {"Sparse lookups", LookupOps()},
+      {"Sparse features", SparseOps()},
+      {"Detection", DetectionOps()},
+      {"Int8", Int8Ops()},
+  };
+  return *kFamilies;
 }
 
 const OpDef* FindOp(const Node& node) {
+  static const auto* const kByName = [] {
+    auto* by_name = new absl::flat_hash_map<std::string_view, const OpDef*>;
+    for (const Family& family : AllFamilies()) {
+      for (const OpDef& def : family.ops) by_name->emplace(def.name, &def);
+    }
+    return by_name;
+  }();
   if (node.domain != kCaffe2Domain) return nullptr;
-  const std::span<const OpDef> all = AllOps();
-  const auto found = std::ranges::lower_bound(all, node.op, {}, &OpDef::name);
-  return found != all.end() && found->name == node.op ? &*found : nullptr;
+  const auto found = kByName->find(node.op);
+  return found == kByName->end() ? nullptr : found->second;
+}
+
+Results Infer(const OpDef& def, const Op& op) {
+  op.Require(op.num_inputs() >= def.inputs.least && op.num_inputs() <= def.inputs.most,
+             "cannot have %d inputs", op.num_inputs());
+  op.Require(op.num_outputs() >= def.outputs.least && op.num_outputs() <= def.outputs.most,
+             "cannot have %d outputs", op.num_outputs());
+  Results results = def.infer(op);
+  while (std::ssize(results) > op.num_outputs()) results.pop_back();
+  for (const Result& result : results) {
+    op.Require(result.type.dims.size() <= kMaxRank, "gives more than %d dimensions", kMaxRank);
+    op.Require(std::ranges::all_of(result.type.dims, IsTame),
+               "gives a size that kerf cannot track");
+    op.Require(result.type.MaxBytes() != kUnbounded, "gives a tensor too large to hold");
+  }
+  return results;
+}
+
+void Assign(Results results, const Node& node, Graph& graph) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    graph.value(node.outputs[i]).type = std::move(results[i].type);
+    graph.value(node.outputs[i]).elements = std::move(results[i].elements);
+  }
 }
 
 }  // namespace kerf::ops

@@ -10,9 +10,10 @@
 
 namespace kerf::ops {
 
+// NOLINTBEGIN(google-explicit-constructor): most rules return one plain type or value.
+
 // What a shape rule knows of one output.
 struct Result {
-  // NOLINTNEXTLINE(google-explicit-constructor): most rules return plain types.
   Result(TensorType type, std::optional<Shape> elements = std::nullopt)
       : type(std::move(type)), elements(std::move(elements)) {}
 
@@ -21,18 +22,29 @@ struct Result {
 };
 using Results = std::vector<Result>;
 
+// What a lowering computes for each output.
+struct Values {
+  Values(ValueId only) : ids{only} {}
+  Values(std::initializer_list<ValueId> all) : ids(all) {}
+  Values(std::vector<ValueId> all) : ids(std::move(all)) {}
+
+  std::vector<ValueId> ids;
+};
+
+// NOLINTEND(google-explicit-constructor)
+
 // What an op expects of a net input that it reads.
 struct Expectation {
   int input;
   // How the first dimension varies.
   DimKind rows;
-  // For an input that has no hint: its type, but for the first dimension, which comes from `rows`.
-  DType dtype;
-  Shape row_dims;
+  // The type of an input that has no hint. A first dimension of the kind `rows` goes before it,
+  // unless that is kUnknown.
+  TensorType rest;
   // Whether `rows` also overrides what the size in a hint suggests.
   bool overrides_hint = false;
-  // The input whose first dimension this one shares, or -1.
-  int rows_like = -1;
+  // Whether `rest` is known.
+  bool assume = true;
 };
 
 struct Arity {
@@ -41,26 +53,54 @@ struct Arity {
 };
 inline constexpr int kAny = std::numeric_limits<int>::max();
 
+using ShapeRule = std::function<Results(const Op&)>;
+using LoweringRule = std::function<Values(Lowering&)>;
+
 // All that kerf knows of one Caffe2 op type. Rules give up by throwing OpError.
 struct OpDef {
   std::string name;
   Arity inputs;
   Arity outputs;
   // The outputs' types, in order. Outputs past the end of the list hold no tensor.
-  std::function<Results(const Op&)> infer;
+  ShapeRule infer;
   // Empty for an op that always stays on the host.
-  std::function<void(Lowering&)> lower;
+  LoweringRule lower;
+  // Asked only when nothing but first dimensions vary, in the outputs too: whether each row of the
+  // outputs depends on no other row, so that padding is harmless. Empty means no.
+  std::function<bool(const Op&)> rows_independent;
   // Sees only the inputs whose types are known so far.
   std::function<std::vector<Expectation>(const Op&)> expects;
+  // Whether the lowering takes a first input that is not float32.
+  bool any_dtype = false;
   // Whether outputs after the first are by-products, which a net that declares no outputs does not
   // return.
   bool has_by_products = false;
+  // Sparse lookups are faster in Caffe2, so they are offloaded only on request.
+  bool is_lookup = false;
+  // Whether the rules call Op::SeqLength.
+  bool needs_max_seq = false;
+  // For docs/ops.md: the forms of the op that stay on the host.
+  std::string_view limits;
 };
+
+// Rules that many ops share.
+Results LikeInput(const Op& op);
+Values ReshapeToOutput(Lowering& op);
+bool Always(const Op& op);
+
+struct Family {
+  std::string_view title;
+  std::vector<OpDef> ops;
+};
+std::span<const Family> AllFamilies();
 
 // Null for an op that kerf does not know.
 const OpDef* FindOp(const Node& node);
 
-// Sorted by name.
-std::span<const OpDef> AllOps();
+// Runs the op's shape rule, with the checks that all ops share. Throws OpError.
+Results Infer(const OpDef& def, const Op& op);
+
+// Puts what Infer found on the node's outputs.
+void Assign(Results results, const Node& node, Graph& graph);
 
 }  // namespace kerf::ops

@@ -12,19 +12,6 @@ enum class LegacyPad : uint8_t { kNotSet = 0, kValid = 1, kSame = 2, kCaffePooli
 // Caffe2 holds these in an int, which also keeps our arithmetic from overflowing.
 constexpr int64_t kMaxSize = std::numeric_limits<int32_t>::max();
 
-// Reads "<name>s", then "<name>" for every side, or else one argument for each side. As in Caffe2,
-// the sides count only if all are there.
-Ints ReadSetting(const Op& op, const std::string& name, const std::vector<const char*>& sides) {
-  Ints values = op.IntList(name + "s");
-  const auto side_name = [&](const char* side) { return absl::StrCat(name, "_", side); };
-  if (op.Has(name)) {
-    values.resize(sides.size(), op.Int(name, 0));
-  } else if (std::ranges::all_of(sides, [&](const char* s) { return op.Has(side_name(s)); })) {
-    for (const char* side : sides) values.push_back(op.Int(side_name(side), 0));
-  }
-  return values;
-}
-
 void Complete(const Op& op, std::string_view name, size_t count, int64_t least, Ints& values) {
   if (values.empty()) values.assign(count, least);
   op.Require(values.size() == count, "has %d values for '%s' but needs %d", values.size(), name,
@@ -63,6 +50,17 @@ int64_t Slide(const Op& op, LegacyPad mode, int64_t size, size_t axis, Window& w
 
 }  // namespace
 
+Ints ReadSetting(const Op& op, const std::string& name, const std::vector<const char*>& sides) {
+  Ints values = op.IntList(name + "s");
+  const auto side_name = [&](const char* side) { return absl::StrCat(name, "_", side); };
+  if (op.Has(name)) {
+    values.resize(sides.size(), op.Int(name, 0));
+  } else if (std::ranges::all_of(sides, [&](const char* s) { return op.Has(side_name(s)); })) {
+    for (const char* side : sides) values.push_back(op.Int(side_name(side), 0));
+  }
+  return values;
+}
+
 Image Image::Of(const Op& op, int input) {
   op.RequireRank(input, 3, 5);
   const Shape& dims = op.dims(input);
@@ -76,18 +74,22 @@ Shape Image::Dims(const Op& op) const {
   return Join({batch, channels}, extent);
 }
 
-Window Window::Of(const Op& op, const Shape& extent, const Ints& default_kernel) {
+Window Window::Read(const Op& op, size_t axes, const Ints& default_kernel) {
   Window window{.kernel = ReadSetting(op, "kernel", {"h", "w"}),
                 .strides = ReadSetting(op, "stride", {"h", "w"}),
                 .dilations = ReadSetting(op, "dilation", {"h", "w"}),
                 .pads = ReadSetting(op, "pad", {"t", "l", "b", "r"})};
   if (window.kernel.empty()) window.kernel = default_kernel;
   op.Require(!window.kernel.empty(), "has no kernel size");
-  Complete(op, "kernel", extent.size(), 1, window.kernel);
-  Complete(op, "stride", extent.size(), 1, window.strides);
-  Complete(op, "dilation", extent.size(), 1, window.dilations);
-  Complete(op, "pad", 2 * extent.size(), 0, window.pads);
+  Complete(op, "kernel", axes, 1, window.kernel);
+  Complete(op, "stride", axes, 1, window.strides);
+  Complete(op, "dilation", axes, 1, window.dilations);
+  Complete(op, "pad", 2 * axes, 0, window.pads);
+  return window;
+}
 
+Window Window::Of(const Op& op, const Shape& extent) {
+  Window window = Read(op, extent.size());
   const int64_t mode = op.Int("legacy_pad", 0);
   op.Require(mode >= 0 && mode <= 3, "has the unknown legacy_pad %d", mode);
   for (size_t axis = 0; axis < extent.size(); ++axis) {

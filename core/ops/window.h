@@ -15,10 +15,16 @@ struct Image {
   Shape extent;
 };
 
+// Reads "<name>s", then "<name>" for every side, or else one argument for each side. As in Caffe2,
+// the sides count only if all are there.
+Ints ReadSetting(const Op& op, const std::string& name, const std::vector<const char*>& sides);
+
 // A window that slides over an image, with Caffe2's many ways to spell it resolved.
 struct Window {
-  // `default_kernel` is used if the op names none.
-  static Window Of(const Op& op, const Shape& extent, const Ints& default_kernel = {});
+  // Only the arguments, for ops that size their output in a way of their own. `default_kernel` is
+  // used if the op names none.
+  static Window Read(const Op& op, size_t axes, const Ints& default_kernel = {});
+  static Window Of(const Op& op, const Shape& extent);
 
   Ints kernel;
   Ints strides;

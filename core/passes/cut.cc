@@ -56,27 +56,30 @@ std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
   }
   OrderHostOps(graph, placement, dependencies);
 
-  using Queue = std::priority_queue<NodeId, std::vector<NodeId>, std::greater<>>;
-  std::map<int, Queue> ready;
+  // Ops can share a stage if they have the same backend and, off the host, the same device.
+  using Site = std::pair<int, std::string_view>;
+  std::map<Site, std::priority_queue<NodeId, std::vector<NodeId>, std::greater<>>> ready;
+  const auto make_ready = [&](NodeId id) {
+    const int backend = placement[id].backend;
+    ready[{backend, backend == kHost ? std::string_view() : graph.node(id).device}].push(id);
+  };
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (dependencies.waits_for[id] == 0) ready[placement[id].backend].push(id);
+    if (dependencies.waits_for[id] == 0) make_ready(id);
   }
   // The host goes first whenever it can, which lets the next partition take in the most. Each stage
-  // runs until its place has nothing left to do.
+  // runs until its site has nothing left to do.
   std::vector<Stage> stages;
   while (!ready.empty()) {
-    auto next = ready.find(kHost);
+    auto next = ready.find({kHost, ""});
     if (next == ready.end()) {
       next = std::ranges::min_element(ready, {}, [](auto& entry) { return entry.second.top(); });
     }
-    Stage& stage = stages.emplace_back(next->first);
-    for (Queue& queue = next->second; !queue.empty();) {
+    Stage& stage = stages.emplace_back(next->first.first);
+    for (auto& queue = next->second; !queue.empty();) {
       const NodeId id = stage.nodes.emplace_back(queue.top());
       queue.pop();
       for (const NodeId follower : dependencies.followers[id]) {
-        if (--dependencies.waits_for[follower] == 0) {
-          ready[placement[follower].backend].push(follower);
-        }
+        if (--dependencies.waits_for[follower] == 0) make_ready(follower);
       }
     }
     ready.erase(next);

@@ -14,8 +14,8 @@ struct Stage {
 };
 
 // Orders the nodes into stages, so that each comes after all that it depends on. Stages cannot
-// form a cycle, then, directly or through the host. With one backend, no order has fewer stages
-// off the host. Equal inputs give equal stages, in O(n log n).
+// form a cycle, then, directly or through the host. With one backend and device, no order has fewer
+// stages off the host. Equal inputs give equal stages, in O(n log n).
 //
 // Besides data, a host op depends on earlier host ops that use the same blob name for another
 // value, that share an object with it which may not be a tensor, or that are pinned like itself.

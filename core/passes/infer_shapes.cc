@@ -2,31 +2,16 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ops/op_def.h"
+#include "core/passes/infer_bodies.h"
 #include "core/passes/input_types.h"
 
 namespace kerf {
 namespace {
-
-ops::Results RunShapeRule(const Graph& graph, const Node& node, const ops::OpDef& def) {
-  const ops::Op op(graph, node);
-  op.Require(op.num_inputs() >= def.inputs.least && op.num_inputs() <= def.inputs.most,
-             "cannot have %d inputs", op.num_inputs());
-  op.Require(op.num_outputs() >= def.outputs.least && op.num_outputs() <= def.outputs.most,
-             "cannot have %d outputs", op.num_outputs());
-  ops::Results results = def.infer(op);
-  if (results.size() > node.outputs.size())
-    results.erase(results.begin() + op.num_outputs(), results.end());
-  for (const ops::Result& result : results) {
-    op.Require(result.type.dims.size() <= kMaxRank, "gives more than %d dimensions", kMaxRank);
-    op.Require(result.type.MaxBytes() != kUnbounded, "gives a tensor too large to hold");
-  }
-  return results;
-}
 
 std::string WhyUnknown(const Node& node) {
   if (node.domain == kCaffe2Domain) return "kerf has no rule for this op type";
@@ -41,6 +26,7 @@ class Inference {
 
   absl::StatusOr<ShapeGaps> Run() && {
     KERF_RETURN_IF_ERROR(ApplyHints(graph_, spec_));
+    FindHintedResults();
     gaps_.of_node.resize(graph_.nodes().size());
     gaps_.of_value.resize(graph_.values().size());
     // An op may determine an input that an earlier op has already missed.
@@ -54,6 +40,23 @@ class Inference {
   }
 
  private:
+  // A hint for a blob that is not an input is about the blob's last value.
+  void FindHintedResults() {
+    absl::flat_hash_map<std::string_view, const Hint*> hints;
+    for (const Hint& hint : spec_.inputs) hints[hint.name] = &hint;
+    for (const ValueId id : graph_.inputs()) hints.erase(graph_.value(id).name);
+    for (auto id = static_cast<ValueId>(graph_.values().size()); id-- > 0 && !hints.empty();) {
+      if (const auto hint = hints.extract(graph_.value(id).name)) hinted_[id] = hint.mapped();
+    }
+  }
+
+  void FallBackOnHint(ValueId id) {
+    const auto hint = hinted_.find(id);
+    if (hint == hinted_.end() || gaps_.of_value[id].empty()) return;
+    graph_.value(id).type = HintedType(*hint->second, id, DimKind::kUnknown, spec_);
+    gaps_.of_value[id].clear();
+  }
+
   absl::StatusOr<bool> Sweep() {
     bool assumed_late = false;
     std::vector<bool> read(graph_.values().size());
@@ -64,6 +67,7 @@ class Inference {
       }
       for (const ValueId input : node.inputs) read[input] = true;
       KERF_RETURN_IF_ERROR(InferNode(id));
+      for (const ValueId output : node.outputs) FallBackOnHint(output);
     }
     return assumed_late;
   }
@@ -71,6 +75,7 @@ class Inference {
   absl::Status InferNode(NodeId id) {
     const Node& node = graph_.node(id);
     const ops::OpDef* def = ops::FindOp(node);
+    if (!node.bodies.empty()) return InferControlFlow(id);
     if (def == nullptr) return GiveUp(id, WhyUnknown(node));
     if (const ValueId untyped = FirstUntyped(node); untyped != kNoValue) {
       const std::string cause = Cause(untyped);
@@ -80,7 +85,7 @@ class Inference {
       return absl::OkStatus();
     }
     try {
-      Record(id, RunShapeRule(graph_, node, *def));
+      Record(id, ops::Infer(*def, ops::Op(graph_, node)));
       return absl::OkStatus();
     } catch (const ops::OpError& error) {
       if (!error.misfit() || blocked_[id] || !ReadsWeight(node)) return GiveUp(id, error.what());
@@ -89,19 +94,23 @@ class Inference {
     }
   }
 
+  absl::Status InferControlFlow(NodeId id) {
+    InferThroughBodies(graph_, id);
+    KERF_RETURN_IF_ERROR(GiveUp(id, "its nets do not give the blob one known shape"));
+    for (const ValueId output : graph_.node(id).outputs) {
+      if (graph_.value(output).type) gaps_.of_value[output].clear();
+    }
+    return absl::OkStatus();
+  }
+
   void Record(NodeId id, ops::Results results) {
     const Node& node = graph_.node(id);
     gaps_.of_node[id].clear();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      std::string& gap = gaps_.of_value[node.outputs[i]];
-      if (i >= results.size()) {
-        gap = absl::StrCat(Describe(node), " puts no tensor in it");
-        continue;
-      }
-      gap.clear();
-      graph_.value(node.outputs[i]).type = std::move(results[i].type);
-      graph_.value(node.outputs[i]).elements = std::move(results[i].elements);
+      gaps_.of_value[node.outputs[i]] =
+          i < results.size() ? "" : Describe(node) + " puts no tensor in it";
     }
+    ops::Assign(std::move(results), node, graph_);
   }
 
   absl::Status GiveUp(NodeId id, const std::string& why) {
@@ -116,7 +125,8 @@ class Inference {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
       const ops::OpDef* def = ops::FindOp(node);
-      if (def == nullptr || !def->lower || blocked_[id] || !node.pinned.empty()) continue;
+      if (def == nullptr || !def->lower || def->is_lookup || blocked_[id] || !node.pinned.empty())
+        continue;
       for (const ValueId input : node.inputs) {
         const Value& value = graph_.value(input);
         if (value.type || value.role != Value::Role::kInput) continue;
@@ -149,6 +159,7 @@ class Inference {
   Graph& graph_;
   const Spec& spec_;
   const std::vector<bool>& blocked_;
+  absl::flat_hash_map<ValueId, const Hint*> hinted_;
   ShapeGaps gaps_;
 };
 
@@ -166,7 +177,7 @@ absl::Status VerifyShapes(const Graph& graph) {
     if (def == nullptr || !std::ranges::all_of(node.inputs, typed)) continue;
     ops::Results results;
     try {
-      results = RunShapeRule(graph, node, *def);
+      results = ops::Infer(*def, ops::Op(graph, node));
     } catch (const ops::OpError&) {
       continue;  // The rule promises nothing about this op.
     }

@@ -75,10 +75,12 @@ std::vector<ValueId> AssumeInputs(Graph& graph, const Node& node, const Spec& sp
   for (const ops::Expectation& expected : ExpectationsOf(graph, node)) {
     const ValueId id = node.inputs[expected.input];
     Value& value = graph.value(id);
-    if (value.type || value.role != Value::Role::kInput) continue;
+    if (value.type || value.role != Value::Role::kInput || !expected.assume) continue;
     const int64_t bound = expected.rows == DimKind::kSeq ? spec.max_seq_size : spec.max_batch_size;
-    value.type = {expected.dtype,
-                  ops::Join({Varying(expected.rows, bound, id, 0, spec)}, expected.row_dims)};
+    Shape& dims = value.type.emplace(expected.rest).dims;
+    if (expected.rows != DimKind::kUnknown) {
+      dims.insert(dims.begin(), Varying(expected.rows, bound, id, 0, spec));
+    }
     assumed.push_back(id);
   }
   return assumed;

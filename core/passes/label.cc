@@ -22,11 +22,7 @@ std::string FormatRanges(const std::vector<NodeId>& ascending) {
 
 WeightDigests::WeightDigests(const Spec& spec) {
   for (const WeightInfo& weight : spec.weights) {
-    if (weight.digest) {
-      digests_.emplace(weight.name, *weight.digest);
-    } else if (weight.values) {
-      digests_.emplace(weight.name, Digest::Of(*weight.values));
-    }
+    if (weight.digest) digests_.emplace(weight.name, *weight.digest);
   }
 }
 
@@ -38,6 +34,15 @@ std::optional<std::vector<Digest>> WeightDigests::Of(const Graph& graph) const {
     all.push_back(found->second);
   }
   return all;
+}
+
+std::map<std::string, Digest> WeightDigests::KnownOf(const Graph& graph) const {
+  std::map<std::string, Digest> known;
+  for (const ValueId id : graph.weights()) {
+    const auto found = digests_.find(graph.value(id).name);
+    if (found != digests_.end()) known.insert(*found);
+  }
+  return known;
 }
 
 void WeightDigests::HashInto(const Graph& graph, Hasher& hasher) const {
@@ -57,6 +62,7 @@ void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigest
     hasher.Field(PrintGraph(Anonymized(graph))).Field(NamesDigest(graph).hex());
     hasher.Field(backend).Field(options.weights_version);
     digests.HashInto(graph, hasher);
+    if (options.hold_weights) partition.held = digests.KnownOf(graph);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
     partition.payload = Payload{.model_id = model_id,
@@ -64,7 +70,8 @@ void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigest
                                 .backend = backend,
                                 .affinity = options.affinity.empty() ? model_id : options.affinity,
                                 .ops = FormatRanges(partition.nodes),
-                                .graph = graph}
+                                .graph = graph,
+                                .held = partition.held}
                             .Serialize();
   }
 }

@@ -12,13 +12,15 @@
 
 namespace kerf {
 
-// The digests that a request gives, directly or through a weight's values.
+// The digests that a request gives.
 class WeightDigests {
  public:
   explicit WeightDigests(const Spec& spec);
 
   // In the order of graph.weights(); nothing unless all are known.
   std::optional<std::vector<Digest>> Of(const Graph& graph) const;
+  // Those that are known, by name.
+  std::map<std::string, Digest> KnownOf(const Graph& graph) const;
   // Adds what is known of each of the graph's weights.
   void HashInto(const Graph& graph, Hasher& hasher) const;
 

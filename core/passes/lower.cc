@@ -12,35 +12,34 @@ namespace {
 
 class Lowerer {
  public:
-  explicit Lowerer(const Graph& source) : source_(source) { onnx_.SetOpset("", ops::kOpset); }
+  Lowerer(const Graph& source, ModelFormat format) : source_(source), format_(format) {
+    if (format == ModelFormat::kOnnx) target_.SetOpset("", ops::kOpset);
+  }
 
   absl::Status Add(const Node& node) {
-    ops::Lowering lowering(source_, node, onnx_, [this](ValueId id) { return Translate(id); });
+    std::vector<ValueId> results;
     try {
-      ops::FindOp(node)->lower(lowering);
+      results = format_ == ModelFormat::kOnnx ? ToOnnx(node) : Copy(node);
     } catch (const ops::OpError& error) {
       return absl::UnimplementedError(error.what());
     }
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const ValueId lowered = lowering.outputs()[i];
-      translated_[node.outputs[i]] = lowered;
-      if (lowered == kNoValue || onnx_.value(lowered).role != Value::Role::kResult) continue;
-      onnx_.value(lowered).name = source_.value(node.outputs[i]).name;
+    for (size_t i = 0; i < std::min(node.outputs.size(), results.size()); ++i) {
+      translated_[node.outputs[i]] = results[i];
+      Value& result = target_.value(results[i]);
+      if (result.role == Value::Role::kResult) result.name = source_.value(node.outputs[i]).name;
     }
     return absl::OkStatus();
   }
 
-  bool Computes(ValueId id) const { return translated_.at(id) != kNoValue; }
-
   void Return(ValueId id) {
-    ValueId output = translated_.at(id);
+    ValueId output = Translate(id);
     // Only inputs, weights and earlier outputs have types, and ONNX wants outputs distinct.
-    if (onnx_.value(output).type) {
-      output = onnx_.AddNode({.op = "Identity", .inputs = {output}}, {""}).outputs[0];
+    if (target_.value(output).type) {
+      output = target_.AddNode({.op = "Identity", .inputs = {output}}, {""}).outputs[0];
     }
-    onnx_.value(output).name = source_.value(id).name;
-    onnx_.value(output).type = source_.type(id);
-    onnx_.AddOutput(output);
+    target_.value(output).name = source_.value(id).name;
+    target_.value(output).type = source_.type(id);
+    target_.AddOutput(output);
     outputs_.push_back(id);
   }
 
@@ -48,9 +47,9 @@ class Lowerer {
     NameValues();
     absl::flat_hash_map<std::string_view, ValueId> source_of;
     for (const auto& [lowered, original] : arguments_) {
-      source_of[onnx_.value(lowered).name] = original;
+      source_of[target_.value(lowered).name] = original;
     }
-    Lowered result{.graph = Pruned(onnx_), .outputs = std::move(outputs_)};
+    Lowered result{.graph = Pruned(target_), .outputs = std::move(outputs_)};
     const Graph& graph = result.graph;
     for (const ValueId id : graph.inputs())
       result.inputs.push_back(source_of[graph.value(id).name]);
@@ -61,12 +60,27 @@ class Lowerer {
   }
 
  private:
+  std::vector<ValueId> ToOnnx(const Node& node) {
+    ops::Lowering lowering(source_, node, target_, [this](ValueId id) { return Translate(id); });
+    const ops::OpDef& def = *ops::FindOp(node);
+    if (!def.any_dtype) lowering.RequireFloat(0);
+    return def.lower(lowering).ids;
+  }
+
+  std::vector<ValueId> Copy(const Node& node) {
+    Node copy{.domain = node.domain, .op = node.op, .attrs = node.attrs, .position = node.position};
+    for (const ValueId input : node.inputs) copy.inputs.push_back(Translate(input));
+    return target_.AddNode(std::move(copy), std::vector<std::string>(node.outputs.size())).outputs;
+  }
+
   ValueId Translate(ValueId id) {
     const auto [entry, is_new] = translated_.try_emplace(id);
     if (!is_new) return entry->second;
     const Value& value = source_.value(id);
-    entry->second = value.role == Value::Role::kWeight ? onnx_.AddWeight(value.name, value.type)
-                                                       : onnx_.AddInput(value.name, value.type);
+    entry->second = value.role == Value::Role::kWeight ? target_.AddWeight(value.name, value.type)
+                                                       : target_.AddInput(value.name, value.type);
+    // The reader of a NetDef infers its shapes again.
+    if (format_ == ModelFormat::kNetDef) target_.value(entry->second).elements = value.elements;
     arguments_.emplace_back(entry->second, id);
     return entry->second;
   }
@@ -74,23 +88,24 @@ class Lowerer {
   // Weights go first and keep their names, since Caffe2 passes them under those.
   void NameValues() {
     NamePool names;
-    std::vector<bool> named(onnx_.values().size());
+    std::vector<bool> named(target_.values().size());
     const auto name = [&](ValueId id) {
       if (named[id]) return;
       named[id] = true;
-      Value& value = onnx_.value(id);
+      Value& value = target_.value(id);
       const bool reserved =
           value.role != Value::Role::kWeight && value.name.starts_with(size_outputs::kPrefix);
       value.name = names.Take(reserved ? "_" + value.name : value.name);
     };
-    for (const auto* ids : {&onnx_.weights(), &onnx_.inputs(), &onnx_.outputs()}) {
+    for (const auto* ids : {&target_.weights(), &target_.inputs(), &target_.outputs()}) {
       for (const ValueId id : *ids) name(id);
     }
     for (ValueId id = 0; id < std::ssize(named); ++id) name(id);
   }
 
   const Graph& source_;
-  Graph onnx_;
+  ModelFormat format_;
+  Graph target_;
   absl::flat_hash_map<ValueId, ValueId> translated_;
   std::vector<std::pair<ValueId, ValueId>> arguments_;  // Lowered and original.
   std::vector<ValueId> outputs_;
@@ -107,28 +122,26 @@ std::vector<int> CountReads(const Graph& graph) {
   return reads;
 }
 
-absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
-                              std::span<const int> reads) {
-  Lowerer lowerer(graph);
+std::vector<ValueId> ReadElsewhere(const Graph& graph, std::span<const NodeId> nodes,
+                                   std::span<const int> reads) {
   absl::flat_hash_map<ValueId, int> reads_inside;
   for (const NodeId id : nodes) {
-    KERF_RETURN_IF_ERROR(lowerer.Add(graph.node(id)));
     for (const ValueId input : graph.node(id).inputs) ++reads_inside[input];
   }
+  std::vector<ValueId> values;
   for (const NodeId id : nodes) {
     for (const ValueId output : graph.node(id).outputs) {
-      if (reads[output] > reads_inside[output]) lowerer.Return(output);
+      if (reads[output] > reads_inside[output]) values.push_back(output);
     }
   }
-  return std::move(lowerer).Finish();
+  return values;
 }
 
-absl::StatusOr<Lowered> LowerAlone(const Graph& graph, NodeId node) {
-  Lowerer lowerer(graph);
-  KERF_RETURN_IF_ERROR(lowerer.Add(graph.node(node)));
-  for (const ValueId output : graph.node(node).outputs) {
-    if (lowerer.Computes(output)) lowerer.Return(output);
-  }
+absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
+                              std::span<const ValueId> outputs, ModelFormat format) {
+  Lowerer lowerer(graph, format);
+  for (const NodeId id : nodes) KERF_RETURN_IF_ERROR(lowerer.Add(graph.node(id)));
+  for (const ValueId id : outputs) lowerer.Return(id);
   return std::move(lowerer).Finish();
 }
 

@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/backend.h"
 #include "core/ir/graph.h"
 
 namespace kerf {
 
 // Some of a graph's nodes, as a graph of their own.
 struct Lowered {
-  // ONNX ops. Values have distinct names; inputs, weights and outputs have their blobs' if they
+  // Values have distinct names; inputs, weights and outputs have their blobs' if they
   // can.
   Graph graph;
   // The values of the source graph that its inputs, weights and outputs stand for.
@@ -22,13 +23,14 @@ struct Lowered {
 // How often each value is read, by a node or as an output of the graph.
 std::vector<int> CountReads(const Graph& graph);
 
-// Lowers `nodes`, which must have lowerings and types and stand in an order in which they can run.
-// The result returns the values that are read elsewhere, and holds only what those need. Takes
-// time in proportion to the nodes, not the graph. Returns UNIMPLEMENTED if a lowering gives up.
-absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
-                              std::span<const int> reads);
+// The outputs of `nodes` that something else reads. `reads` is from CountReads.
+std::vector<ValueId> ReadElsewhere(const Graph& graph, std::span<const NodeId> nodes,
+                                   std::span<const int> reads);
 
-// Lowers one node with all the outputs that it has a tensor for, to ask a backend about it.
-absl::StatusOr<Lowered> LowerAlone(const Graph& graph, NodeId node);
+// Makes a graph in `format` that returns `outputs` and holds only what those need. The nodes must
+// have lowerings and types, and stand in an order in which they can run. Takes time in proportion
+// to the nodes, not the graph. Returns UNIMPLEMENTED if a lowering gives up.
+absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
+                              std::span<const ValueId> outputs, ModelFormat format);
 
 }  // namespace kerf

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
@@ -14,13 +14,24 @@ namespace kerf {
 // many times. Not thread-safe.
 class Oracle {
  public:
-  explicit Oracle(std::span<const Backend* const> backends) : backends_(backends) {}
+  // A backend, and the traits to plan for, which a request may have changed.
+  struct Target {
+    const Backend* backend;
+    BackendTraits traits;
+  };
+
+  explicit Oracle(std::vector<Target> targets) : targets_(std::move(targets)) {}
+
+  const BackendTraits& traits(int backend) const { return targets_[backend].traits; }
 
   // As Backend::Supports, for a lowered graph.
   absl::Status Ask(int backend, const Graph& graph);
 
+  // Puts the backend's name before a refusal.
+  absl::Status Attribute(int backend, const absl::Status& answer) const;
+
  private:
-  std::span<const Backend* const> backends_;
+  std::vector<Target> targets_;
   absl::flat_hash_map<std::pair<int, std::string>, absl::Status> answers_;
 };
 

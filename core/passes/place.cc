@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "core/ops/op_def.h"
 #include "core/passes/lower.h"
+#include "core/passes/padding.h"
 
 namespace kerf {
 namespace {
@@ -16,29 +17,52 @@ std::string WhyNotOffloadable(const Graph& graph, NodeId id, const PlacementRule
   if (rules.blocked[id]) return "it is on the blocklist";
   if (!node.pinned.empty()) return node.pinned;
   if (!rules.gaps.of_node[id].empty()) return rules.gaps.of_node[id];
-  if (!ops::FindOp(node)->lower) return "kerf has no lowering for this op type";
-  for (const auto* values : {&node.inputs, &node.outputs}) {
-    for (const ValueId value_id : *values) {
-      if (reads[value_id] == 0) continue;
-      const Value& value = graph.value(value_id);
-      if (!value.type) return absl::StrCat(Quote(value.name), " is read but holds no tensor");
-      if (const absl::Status status = rules.crosses_edge(*value.type); !status.ok()) {
-        return absl::StrCat(Quote(value.name), " cannot leave the host: ", status.message());
-      }
-    }
+  const ops::OpDef& def = *ops::FindOp(node);
+  if (!def.lower) return "kerf has no lowering for this op type";
+  if (def.is_lookup && !rules.offload_lookups) {
+    return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
+  }
+  for (const ValueId output : node.outputs) {
+    const Value& value = graph.value(output);
+    if (reads[output] > 0 && !value.type) return Quote(value.name) + " is read but holds no tensor";
   }
   return "";
 }
 
-absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, const PlacementRules& rules,
-                                  Oracle& oracle) {
-  const absl::StatusOr<Lowered> lowered = LowerAlone(graph, id);
-  if (!lowered.ok()) return Place{.reason = std::string(lowered.status().message())};
+absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const ValueId> results,
+                         const BackendTraits& traits) {
+  if (!traits.op_types.empty() && !traits.op_types.contains(node.op)) {
+    return Unsupported("it does not take this op type");
+  }
+  for (const std::span<const ValueId> values : {std::span<const ValueId>(node.inputs), results}) {
+    for (const ValueId id : values) {
+      const DType dtype = graph.type(id).dtype;
+      if (traits.dtypes.empty() || traits.dtypes.contains(dtype)) continue;
+      return Unsupported("it does not take %s", Info(dtype).name);
+    }
+  }
+  return traits.fixed_shapes ? CheckPaddable(graph, node, results) : absl::OkStatus();
+}
+
+absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> reads, int backend,
+                        Oracle& oracle) {
+  const Node& node = graph.node(id);
+  std::vector<ValueId> results = ReadElsewhere(graph, {&id, 1}, reads);
+  if (results.empty()) results = {node.outputs[0]};
+  const BackendTraits& traits = oracle.traits(backend);
+  KERF_RETURN_IF_ERROR(oracle.Attribute(backend, CheckTraits(graph, node, results, traits)));
+  KERF_ASSIGN_OR_RETURN(const Lowered lowered, Lower(graph, {&id, 1}, results, traits.format));
+  return oracle.Ask(backend, lowered.graph);
+}
+
+absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, std::span<const int> reads,
+                                  const PlacementRules& rules, Oracle& oracle) {
   Place place;
   for (const int backend : rules.backends) {
-    const absl::Status answer = oracle.Ask(backend, lowered->graph);
+    absl::Status answer = TryBackend(graph, id, reads, backend, oracle);
     if (answer.ok()) return Place{.backend = backend};
     if (!absl::IsUnimplemented(answer)) return answer;
+    if (place.reason == answer.message()) continue;
     absl::StrAppend(&place.reason, place.reason.empty() ? "" : "; ", answer.message());
   }
   return place;
@@ -73,7 +97,7 @@ absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rul
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     placement[id].reason = WhyNotOffloadable(graph, id, rules, reads);
     if (!placement[id].reason.empty()) continue;
-    KERF_ASSIGN_OR_RETURN(placement[id], AskBackends(graph, id, rules, oracle));
+    KERF_ASSIGN_OR_RETURN(placement[id], AskBackends(graph, id, reads, rules, oracle));
   }
   return placement;
 }

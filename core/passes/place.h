@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,8 +28,7 @@ struct PlacementRules {
   const ShapeGaps& gaps;
   // The backends to try, in order.
   std::span<const int> backends;
-  // Whether the host can pass a tensor to and from a partition.
-  std::function<absl::Status(const TensorType&)> crosses_edge;
+  bool offload_lookups = false;
 };
 
 // Puts each op on the first backend that accepts it alone. A refusal is not an error: the op stays

@@ -1,6 +1,7 @@
 #include "core/passes/plan.h"
 
 #include "absl/strings/str_cat.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/passes/cut.h"
 
@@ -9,14 +10,20 @@ namespace {
 
 class Planner {
  public:
-  Planner(const Graph& graph, Placement placement, int64_t min_ops, Oracle& oracle)
-      : graph_(graph), min_ops_(min_ops), oracle_(oracle), reads_(CountReads(graph)) {
+  Planner(const Graph& graph, Placement placement, int64_t min_ops, const EdgeRule& edge_rule,
+          Oracle& oracle)
+      : graph_(graph),
+        min_ops_(min_ops),
+        edges_(graph, edge_rule),
+        oracle_(oracle),
+        reads_(CountReads(graph)) {
     plan_.placement = std::move(placement);
   }
 
   // An op that goes back to the host must keep its order with the others there, so we cut again.
   absl::StatusOr<Plan> Run() && {
     for (cut_again_ = true; std::exchange(cut_again_, false);) {
+      edges_.Enforce(plan_.placement);
       plan_.steps.clear();
       plan_.partitions.clear();
       for (const Stage& stage : Cut(graph_, plan_.placement)) KERF_RETURN_IF_ERROR(Add(stage));
@@ -53,9 +60,30 @@ class Planner {
   }
 
   absl::StatusOr<Partition> Try(int backend, std::span<const NodeId> nodes) {
-    KERF_ASSIGN_OR_RETURN(Lowered lowered, Lower(graph_, nodes, reads_));
-    if (!lowered.outputs.empty()) KERF_RETURN_IF_ERROR(oracle_.Ask(backend, lowered.graph));
-    return Partition{backend, {nodes.begin(), nodes.end()}, std::move(lowered)};
+    Partition partition{backend, {nodes.begin(), nodes.end()}};
+    std::vector<ValueId> outputs;
+    for (const ValueId id : ReadElsewhere(graph_, nodes, reads_)) {
+      (HasFixedElements(graph_.value(id)) ? partition.constants : outputs).push_back(id);
+    }
+    if (outputs.empty()) return partition;
+    KERF_ASSIGN_OR_RETURN(partition.lowered,
+                          Lower(graph_, nodes, outputs, oracle_.traits(backend).format));
+    if (MaxBytes(partition.lowered.inputs) > kMaxRunInputBytes) {
+      return Unsupported("its inputs could pass the %d MiB that one run may have",
+                         kMaxMessageBytes >> 20);
+    }
+    if (MaxBytes(outputs) > kMaxRunOutputBytes) {
+      return Unsupported("its outputs could pass the %d MiB that one run may return",
+                         kMaxRunOutputBytes >> 20);
+    }
+    KERF_RETURN_IF_ERROR(oracle_.Ask(backend, partition.lowered.graph));
+    return partition;
+  }
+
+  int64_t MaxBytes(std::span<const ValueId> values) const {
+    Dim total;
+    for (const ValueId id : values) total = total + graph_.type(id).MaxBytes();
+    return total.bound();
   }
 
   // Any prefix can run before the rest. Doubling and then halving keeps the work near the size of
@@ -78,8 +106,14 @@ class Planner {
   }
 
   void Keep(Partition partition) {
+    for (const ValueId id : partition.lowered.outputs) {
+      const std::string problem = edges_.WhyNotOut(id);
+      if (problem.empty()) continue;
+      SendToHost({&graph_.value(id).producer, 1}, problem);
+    }
     if (partition.lowered.outputs.empty()) {
-      SendToHost(partition.nodes, "nothing reads its results");
+      SendToHost(partition.nodes, partition.constants.empty() ? "nothing reads its results"
+                                                              : "its results are constants");
     } else if (std::ssize(partition.nodes) < min_ops_) {
       SendToHost(partition.nodes, absl::StrCat("its partition has fewer than ", min_ops_, " ops"));
     } else {
@@ -96,6 +130,7 @@ class Planner {
 
   const Graph& graph_;
   int64_t min_ops_;
+  Edges edges_;
   Oracle& oracle_;
   std::vector<int> reads_;
   Plan plan_;
@@ -105,8 +140,8 @@ class Planner {
 }  // namespace
 
 absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, int64_t min_ops,
-                              Oracle& oracle) {
-  return Planner(graph, std::move(placement), min_ops, oracle).Run();
+                              const EdgeRule& edge_rule, Oracle& oracle) {
+  return Planner(graph, std::move(placement), min_ops, edge_rule, oracle).Run();
 }
 
 }  // namespace kerf

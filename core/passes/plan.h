@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/digest.h"
 #include "core/ir/graph.h"
+#include "core/passes/edges.h"
 #include "core/passes/lower.h"
 #include "core/passes/oracle.h"
 #include "core/passes/place.h"
@@ -16,11 +18,15 @@ struct Partition {
   int backend = 0;
   std::vector<NodeId> nodes;
   Lowered lowered;
+  // Results that shapes alone fix, such as a Concat's sizes. The host fills these in.
+  std::vector<ValueId> constants;
 
   // Set by LabelPartitions.
   std::string model_id;
   std::string net_pos;
   std::string payload;
+  // The weights that the service holds, by name.
+  std::map<std::string, Digest> held;
 };
 
 // One op of the returned net.
@@ -36,9 +42,10 @@ struct Plan {
 };
 
 // Cuts the graph into lowered partitions that their backends accept whole. A partition that is
-// refused is split; what is too small or has no use goes back to the host, with the reason.
+// refused is split; what is too small, has no use or breaks `edge_rule` goes back to the host, with
+// the reason.
 absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, int64_t min_ops,
-                              Oracle& oracle);
+                              const EdgeRule& edge_rule, Oracle& oracle);
 
 // Checks, without trusting the cut, that each node runs once and where it was placed, and that each
 // step finds its inputs and the caller its outputs.

@@ -26,6 +26,7 @@ absl::Status VerifyPlan(const Graph& graph, const Plan& plan) {
       const Partition& partition = plan.partitions[step.index];
       KERF_RETURN_IF_ERROR(Verify(partition.lowered.graph));
       KERF_RETURN_IF_ERROR(pass_on(partition.lowered.inputs, partition.lowered.outputs));
+      KERF_RETURN_IF_ERROR(pass_on({}, partition.constants));
       for (const NodeId id : partition.nodes) run(id, partition.backend);
     } else {
       const Node& node = graph.node(step.index);

@@ -58,6 +58,12 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   options.min_ops = OneIfUnset(request.min_ops());
   options.weights_version = request.weights_version();
   options.affinity = request.affinity();
+  options.offload_lookups = request.offload_lookups();
+  options.adjust_batch_ops = request.adjust_batch_ops();
+  options.hold_weights = request.hold_weights();
+  options.devices.insert(request.devices().begin(), request.devices().end());
+  options.keep_edge_ops = request.keep_edge_ops();
+  options.debug = request.debug();
   for (const v1::TensorBounds& input : request.inputs()) {
     KERF_ASSIGN_OR_RETURN(options.spec.inputs.emplace_back(), DecodeHint(input));
   }

@@ -80,7 +80,6 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphRespon
     if (!ended_.exchange(true)) Settle();
   }
 
- private:
   void OnWriteDone(bool ok) override {
     if (!ok) End();
     Settle();
@@ -93,6 +92,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphRespon
     owner_.Remove(shared_from_this());
   }
 
+ private:
   // The stream finishes once its response is written and its end is asked for, in either order.
   void Settle() {
     if (--unsettled_ == 0) Finish({grpc::StatusCode::UNAVAILABLE, "the server ended the lease"});
@@ -196,7 +196,7 @@ struct RpcServer::State {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
                                                             const std::string& address) {
-  const absl::Status taken = Error(
+  absl::Status taken = Error(
       absl::StatusCode::kFailedPrecondition,
       "cannot listen on %s; if another process does, choose another --listen", Quote(address));
   if (IsUnixAddress(address) && SomeoneListensOn(address)) return taken;

@@ -27,7 +27,7 @@ absl::Status RunWithoutThrowing(const std::function<absl::Status()>& call) {
 absl::Status Serve(Service& service, std::string_view method,
                    const std::function<absl::Status()>& call) {
   const auto start = std::chrono::steady_clock::now();
-  const absl::Status status = RunWithoutThrowing(call);
+  absl::Status status = RunWithoutThrowing(call);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   service.metrics.CountCall(method, status.code(), took.count());
   // A line for each run would cost more than a small run does.

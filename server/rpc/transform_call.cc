@@ -1,6 +1,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/convert.h"
 #include "core/passes/label.h"
 #include "core/transform.h"
 #include "kerf/v1/compiler.pb.h"
@@ -37,6 +38,7 @@ void ReportBlobs(const Analysis& analysis, v1::Report& report) {
 void ReportPlan(const Service& service, const Transformed& result, v1::Report& report) {
   const Graph& graph = result.analysis.graph;
   report.set_model_id(result.model_id);
+  std::set<std::string> held;
   for (const Partition& partition : result.plan.partitions) {
     const Lowered& lowered = partition.lowered;
     v1::Report::Partition& out = *report.add_partitions();
@@ -47,8 +49,10 @@ void ReportPlan(const Service& service, const Transformed& result, v1::Report& r
     for (const ValueId id : lowered.inputs) EncodeBounds(graph.value(id), *out.add_inputs());
     for (const ValueId id : lowered.outputs) EncodeBounds(graph.value(id), *out.add_outputs());
     for (const ValueId id : lowered.weights) out.add_weights(graph.value(id).name);
+    for (const auto& [name, digest] : partition.held) held.insert(name);
     out.set_weight_bytes(Signature::Of(lowered.graph).WeightBytes());
   }
+  report.mutable_held_weights()->Assign(held.begin(), held.end());
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (result.plan.placement[id].backend != kHost) continue;
     v1::Report::HostOp& out = *report.add_host_ops();
@@ -65,7 +69,46 @@ absl::Status Register(Service& service, const Plan& plan, const Spec& spec) {
   for (const Partition& partition : plan.partitions) {
     partitions.push_back({partition.payload, digests.Of(partition.lowered.graph)});
   }
-  return service.catalog.Register(partitions);
+  return service.catalog.Register(partitions, /*compile=*/!service.embedded);
+}
+
+void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response) {
+  const std::vector<std::string>& warnings = analysis.warnings;
+  response.mutable_report()->mutable_warnings()->Assign(warnings.begin(), warnings.end());
+  for (const auto& [name, text] : analysis.dumps) (*response.mutable_dumps())[name] = text;
+}
+
+absl::Status InferShapes(std::string_view net, const TransformOptions& options,
+                         v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeCaffe2(net, options));
+  ReportAnalysis(analysis, response);
+  ReportBlobs(analysis, *response.mutable_report());
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Service& service, std::string_view net, const TransformOptions& options,
+                     v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(Converted result, ConvertCaffe2(net, options, *service.engines[0]));
+  ReportAnalysis(result.analysis, response);
+  response.mutable_report()->mutable_held_weights()->Assign(result.weights.begin(),
+                                                            result.weights.end());
+  response.set_onnx_model(std::move(result.model));
+  return absl::OkStatus();
+}
+
+absl::Status Offload(Service& service, std::string_view net, const TransformOptions& options,
+                     v1::TransformResponse& response) {
+  std::vector<const Backend*> backends;
+  backends.reserve(service.engines.size());
+  for (const auto& engine : service.engines) backends.push_back(engine.get());
+  KERF_ASSIGN_OR_RETURN(Transformed result, TransformCaffe2(net, options, backends));
+  if (!service.embedded || options.hold_weights) {
+    KERF_RETURN_IF_ERROR(Register(service, result.plan, options.spec));
+  }
+  ReportAnalysis(result.analysis, response);
+  ReportPlan(service, result, *response.mutable_report());
+  response.set_caffe2_net(std::move(result.net));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -74,25 +117,16 @@ absl::Status Transform(Service& service, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
   if (!request.has_caffe2_net()) return Invalid("the request has no net");
   KERF_ASSIGN_OR_RETURN(const TransformOptions options, DecodeOptions(request));
-  v1::Report& report = *response.mutable_report();
-  if (request.shapes_only()) {
-    KERF_ASSIGN_OR_RETURN(const Analysis analysis, AnalyzeCaffe2(request.caffe2_net(), options));
-    ReportBlobs(analysis, report);
-    report.mutable_warnings()->Assign(analysis.warnings.begin(), analysis.warnings.end());
-    return absl::OkStatus();
+  switch (request.goal()) {
+    case v1::GOAL_UNSPECIFIED:
+      return Offload(service, request.caffe2_net(), options, response);
+    case v1::GOAL_SHAPES:
+      return InferShapes(request.caffe2_net(), options, response);
+    case v1::GOAL_ONNX:
+      return Convert(service, request.caffe2_net(), options, response);
+    default:
+      return Unsupported("this server does not know goal %d; upgrade kerfd", request.goal());
   }
-
-  std::vector<const Backend*> backends;
-  backends.reserve(service.engines.size());
-  for (const auto& engine : service.engines) backends.push_back(engine.get());
-  KERF_ASSIGN_OR_RETURN(Transformed result,
-                        TransformCaffe2(request.caffe2_net(), options, backends));
-  if (!service.embedded) KERF_RETURN_IF_ERROR(Register(service, result.plan, options.spec));
-  ReportPlan(service, result, report);
-  const std::vector<std::string>& warnings = result.analysis.warnings;
-  report.mutable_warnings()->Assign(warnings.begin(), warnings.end());
-  response.set_caffe2_net(std::move(result.net));
-  return absl::OkStatus();
 }
 
 }  // namespace kerf::calls

@@ -9,7 +9,7 @@ namespace kerf::caffe2 {
 namespace {
 
 absl::StatusOr<Graph> Import(std::string_view net, const std::vector<WeightInfo>& weights = {}) {
-  return ImportNet(Must(ParseNetDef(net, Encoding::kText)), weights);
+  return ImportNet(Must(ParseNetDef(net, Encoding::kText)), {.weights = weights});
 }
 
 void ExpectImport(std::string_view net, std::string_view graph,

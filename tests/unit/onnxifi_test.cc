@@ -91,12 +91,12 @@ TEST(LoaderTest, SaysWhyALibraryIsUnusable) {
 // The calls of a host that has no extensions, in Caffe2's order.
 TEST(ProviderTest, ARunWaitsForItsInputEventWithoutBlocking) {
   const Library lib = Must(Library::Load(KERF_ORT_BACKEND, Layout::kFoxi));
-  onnxBackendID id = nullptr;
   size_t count = 0;
   ASSERT_EQ(lib.onnxGetBackendIDs(nullptr, &count), ONNXIFI_STATUS_FALLBACK);
-  ASSERT_EQ(lib.onnxGetBackendIDs(&id, &count), ONNXIFI_STATUS_SUCCESS);
+  std::vector<onnxBackendID> ids(count);
+  ASSERT_EQ(lib.onnxGetBackendIDs(ids.data(), &count), ONNXIFI_STATUS_SUCCESS);
   onnxBackend backend = nullptr;
-  ASSERT_EQ(lib.onnxInitBackend(id, nullptr, &backend), ONNXIFI_STATUS_SUCCESS);
+  ASSERT_EQ(lib.onnxInitBackend(ids.at(0), nullptr, &backend), ONNXIFI_STATUS_SUCCESS);
   const Tensor weight = Filled({kWidth}, 2);
   onnxGraph graph = nullptr;
   ASSERT_EQ(lib.InitGraph(backend, WriteOnnx(GraphOf(kScale)),

@@ -56,6 +56,55 @@ TEST(InferShapesTest, AnInputThatALaterOpDeterminesReachesEarlierOnes) {
       return %r, %y)");
 }
 
+TEST(InferShapesTest, AReshapeKeepsTheBatchOrGivesItsReason) {
+  const ShapeGaps gaps = ExpectTypes({.max_batch_size = 20, .max_seq_size = 1000}, R"(
+      dim batch <= 20
+      input %X0: float32[batch,1024]
+      weight %W0: float32[16,1024]
+      weight %B0: float32[16]
+      %X1: float32[batch,16] = caffe2::FC(%X0, %W0, %B0)
+      %Y1: float32[2*batch,8], %s1: int64[2] is [batch,16] = caffe2::Reshape(%X1) {shape=[-1,8]}
+      %Y2, %s2 = caffe2::Reshape(%X1) {shape=[2,8]}
+      %Y3: float32[batch,16], %s3: int64[2] is [batch,16] = caffe2::Reshape(%X1) {shape=[0,-1]}
+      return %Y1, %Y2)");
+  EXPECT_THAT(gaps.of_node[2],
+              testing::HasSubstr("320 elements, which do not fill the shape [2,8]"));
+}
+
+TEST(InferShapesTest, SparseInputsNeedNoHints) {
+  ExpectTypes({.max_batch_size = 20, .max_seq_size = 1000}, R"(
+      dim batch <= 20
+      dim seq0 <= 1000
+      dim seq1 <= 1000
+      dim seq7 <= 1000
+      input %scores: float32[seq0]
+      input %ids: int64[seq1]
+      input %lengths: int32[batch]
+      input %counts: int32[batch]
+      input %other: float32[batch,50]
+      weight %table: uint8[9,58]
+      %y: float32[batch,50] =
+          caffe2::SparseLengthsWeightedSumFused8BitRowwise(%table, %scores, %ids, %lengths)
+      %at: int32[seq7] = caffe2::LengthsRangeFill(%counts) {kerf_max_seq_size=1000}
+      %z: float32[batch,2,50], %s: int32[2] is [1,1] =
+          caffe2::Concat(%other, %y) {add_axis=1, axis=1}
+      return %z, %at)");
+}
+
+TEST(InferShapesTest, ALoopKeepsOnlyTheShapesThatSettle) {
+  ExpectTypes({.inputs = {{.name = "a", .dims = {2}}, {.name = "b", .dims = {2}}}}, R"(
+      input %a: float32[2]
+      input %b: float32[2]
+      %a#1: float32[2], %b#1, %s: int32[2] = caffe2::While(%a, %b) pinned "nets" body loop_net {
+        input %a
+        input %b
+        %a#1 = caffe2::Relu(%a)
+        %b#1, %s = caffe2::Concat(%a, %a) {axis=0}
+        return %a#1, %b#1, %s
+      }
+      return %a#1, %b#1)");
+}
+
 TEST(InferShapesTest, AFailureCostsOnlyWhatDependsOnIt) {
   const ShapeGaps gaps = ExpectTypes({.inputs = {{.name = "x", .dims = {2, 3}}}}, R"(
       input %x: float32[2,3]

@@ -14,9 +14,9 @@
 
 namespace kerf {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -52,6 +52,7 @@ class FakeBackend final : public Backend {
 
   const std::string& name() const override { return name_; }
   const std::string& version() const override { return name_; }
+  const BackendTraits& traits() const override { return traits_; }
   absl::Status Supports(std::string_view model) const override;
 
   int questions() const { return questions_; }
@@ -59,6 +60,7 @@ class FakeBackend final : public Backend {
  private:
   std::function<absl::Status(const Graph&)> accepts_;
   std::string name_;
+  BackendTraits traits_;
   mutable int questions_ = 0;
 };
 

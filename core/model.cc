@@ -1,0 +1,38 @@
+#include "core/model.h"
+
+#include <numeric>
+
+#include "core/base/status.h"
+#include "core/caffe2/model.h"
+#include "core/onnx/model.h"
+#include "core/passes/lower.h"
+
+namespace kerf {
+
+ModelFormat FormatOf(const Graph& graph) {
+  return graph.opsets().empty() ? ModelFormat::kNetDef : ModelFormat::kOnnx;
+}
+
+ModelFormat FormatOf(std::string_view model) {
+  return caffe2::IsModel(model) ? ModelFormat::kNetDef : ModelFormat::kOnnx;
+}
+
+std::string WriteModel(const Graph& graph) {
+  return FormatOf(graph) == ModelFormat::kOnnx ? WriteOnnx(graph) : caffe2::WriteModel(graph);
+}
+
+absl::StatusOr<Graph> ReadModel(std::string_view model) {
+  if (FormatOf(model) == ModelFormat::kNetDef) return caffe2::ReadModel(model);
+  KERF_ASSIGN_OR_RETURN(Graph graph, ReadOnnx(model));
+  if (graph.opsets().empty()) return Invalid("the ONNX model imports no opset");
+  return graph;
+}
+
+absl::StatusOr<Graph> LowerModelToOnnx(const Graph& graph) {
+  std::vector<NodeId> all(graph.nodes().size());
+  std::iota(all.begin(), all.end(), 0);
+  KERF_ASSIGN_OR_RETURN(Lowered lowered, Lower(graph, all, graph.outputs(), ModelFormat::kOnnx));
+  return std::move(lowered.graph);
+}
+
+}  // namespace kerf

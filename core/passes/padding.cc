@@ -1,0 +1,58 @@
+#include "core/passes/padding.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/ops/op_def.h"
+
+namespace kerf {
+namespace {
+
+bool HasIndependentRows(const Graph& graph, const Node& node) {
+  const ops::OpDef& def = *ops::FindOp(node);
+  try {
+    return def.rows_independent && def.rows_independent(ops::Op(graph, node));
+  } catch (const ops::OpError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+bool VariesByRows(const TensorType& type) {
+  if (type.dims.empty()) return false;
+  const Dim& rows = type.dims[0];
+  return rows.offset() == 0 && rows.terms().size() == 1 && rows.terms()[0].factors.size() == 1 &&
+         std::all_of(type.dims.begin() + 1, type.dims.end(), std::mem_fn(&Dim::is_constant));
+}
+
+absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const ValueId> results) {
+  std::set<std::string> symbols;
+  for (const std::span<const ValueId> values : {std::span<const ValueId>(node.inputs), results}) {
+    for (const ValueId id : values) {
+      const Value& value = graph.value(id);
+      const TensorType& type = graph.type(id);
+      if (value.elements && !HasFixedElements(value)) {
+        return Unsupported("it has fixed shapes, and %s holds a real size", Quote(value.name));
+      }
+      if (type.is_static()) continue;
+      if (!VariesByRows(type)) {
+        return Unsupported("it has fixed shapes, and %s, %s, varies in more than its rows",
+                           Quote(value.name), type.ToString());
+      }
+      symbols.insert(type.dims[0].terms()[0].factors[0].name);
+    }
+  }
+  if (symbols.empty()) return absl::OkStatus();
+  const auto varies = [&](ValueId id) { return !graph.type(id).is_static(); };
+  const auto has_rows = [&](ValueId id) { return varies(id) || HasFixedElements(graph.value(id)); };
+  if (symbols.size() == 1 && std::ranges::any_of(node.inputs, varies) &&
+      std::ranges::all_of(results, has_rows) && HasIndependentRows(graph, node)) {
+    return absl::OkStatus();
+  }
+  return Unsupported("it has fixed shapes, and padding would change an op that mixes rows");
+}
+
+}  // namespace kerf
