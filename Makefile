@@ -8,7 +8,8 @@ JOBS ?= $(shell nproc)
 # An environment is named after its file's contents, so checkouts at different commits coexist.
 environment = $(CACHE)/$(1)-$(shell sha256sum $(2) | cut -c1-12)
 DEV := $(call environment,dev,environment.yml)
-CAFFE2 := $(call environment,caffe2,tests/environment.yml)
+CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
+ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 
 export PATH := $(DEV)/bin:$(PATH)
 export CCACHE_DIR ?= $(CACHE)/ccache
@@ -18,7 +19,7 @@ export KERF_BUILD := $(abspath $(BUILD))
 
 SOURCES = $(shell find backends client core server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build demo test test-unit test-e2e lint format clean configure
+.PHONY: build demo bench test test-unit test-e2e lint docs format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -26,13 +27,16 @@ build: configure
 demo: build $(CAFFE2)/.installed
 	$(CAFFE2)/bin/python examples/demo.py
 
+bench: build $(CAFFE2)/.installed
+	PYTHONPATH=tests/e2e $(CAFFE2)/bin/python tests/bench.py
+
 test: test-unit test-e2e
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
-test-e2e: build $(CAFFE2)/.installed
-	$(CAFFE2)/bin/python -m pytest $(PYTEST_ARGS)
+test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
+	KERF_ONNX_PYTHON=$(ONNX)/bin/python $(CAFFE2)/bin/python -m pytest $(PYTEST_ARGS)
 
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
@@ -43,6 +47,9 @@ lint: configure
 	mypy
 	cmake --build $(BUILD) --target kerf_generated
 	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|client|core|server|tests)/'
+
+docs: build
+	KERF_WRITE_DOCS=1 $(BUILD)/tests/kerf_tests --gtest_filter='OpsDocTest.*'
 
 format: $(DEV)/.installed
 	clang-format -i $(SOURCES)
@@ -63,8 +70,9 @@ $(BUILD)/.$(notdir $(DEV)): $(DEV)/.installed
 	touch $@
 
 $(DEV)/.installed: FILE = environment.yml
-$(CAFFE2)/.installed: FILE = tests/environment.yml
-$(DEV)/.installed $(CAFFE2)/.installed:
+$(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
+$(ONNX)/.installed: FILE = tests/onnx-environment.yml
+$(DEV)/.installed $(CAFFE2)/.installed $(ONNX)/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
 	rm -rf $(@D)
 	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)

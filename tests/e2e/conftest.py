@@ -1,4 +1,6 @@
+import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -70,3 +72,26 @@ def host(request, _hosts, shared_kerfd):
     host = _reused(_hosts, request.param)
     host.setenv(KERF_SERVER=shared_kerfd.address, KERF_TIMEOUT="20")
     return host
+
+
+@pytest.fixture
+def expendable(_hosts):
+    """A Caffe2 that runs nothing itself, and so can fork for nets that may crash it."""
+    return _reused(_hosts, "none")
+
+
+@pytest.fixture(scope="session")
+def _narrowed_kerfd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("narrowed")
+    backends = [{"name": "fixed", "fixed_shapes": True}, {"name": "netdef", "payload": "netdef"}]
+    (folder / "config.json").write_text(json.dumps({"backends": backends}))
+    with Kerfd(folder, "--config", folder / "config.json") as server:
+        yield server
+
+
+@pytest.fixture
+def narrowed(_hosts, _narrowed_kerfd):
+    """A server with the backends "fixed" and "netdef", and a Caffe2 that uses it."""
+    host = _reused(_hosts, "remote")
+    host.setenv(KERF_SERVER=_narrowed_kerfd.address, KERF_TIMEOUT="20")
+    return SimpleNamespace(server=_narrowed_kerfd, host=host)

@@ -130,7 +130,8 @@ class Host:
         return lambda *args, **kwargs: self._call(name, args, kwargs)
 
     def _call(self, name, args, kwargs):
-        self._stderr.truncate(0)
+        self._stderr.seek(0)
+        self._stderr.truncate()
         pickle.dump((name, args, kwargs), self.process.stdin)
         self.process.stdin.flush()
         try:

@@ -3,9 +3,11 @@
 import os
 import pickle
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from caffe2.python import workspace
+import numpy as np
+from caffe2.python import core, workspace
 
 workspace.GlobalInit(["host", "--caffe2_log_level=3"])
 
@@ -44,6 +46,14 @@ def run(key, inputs, outputs):
     return {name: v[0] if isinstance(v, tuple) else v for name, v in fetched.items()}
 
 
+def time_runs(key, count):
+    """Seconds for one run on the inputs that were last fed."""
+    start = time.perf_counter()
+    for _ in range(count):
+        _models[key][1].run()
+    return (time.perf_counter() - start) / count
+
+
 def run_concurrently(inputs_by_key, outputs, repeats):
     """One thread for each key. Returns each thread's results."""
 
@@ -54,20 +64,54 @@ def run_concurrently(inputs_by_key, outputs, repeats):
         return dict(zip(inputs_by_key, threads.map(work, inputs_by_key)))
 
 
-def run_in_fork(key, inputs, outputs):
+def _in_fork(work):
+    """What `work` returns in a child process, or None if it fails or crashes."""
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
         try:
             with os.fdopen(writer, "wb") as pipe:
-                pickle.dump(run(key, inputs, outputs), pipe)
+                pickle.dump(work(), pipe)
         finally:
             os._exit(0)
     os.close(writer)
     with os.fdopen(reader, "rb") as pipe:
-        result = pickle.load(pipe)
+        result = pipe.read()
     os.waitpid(child, 0)
-    return result
+    return pickle.loads(result) if result else None
+
+
+def run_in_fork(key, inputs, outputs):
+    return _in_fork(lambda: run(key, inputs, outputs))
+
+
+def attempt(net, weights, inputs, outputs):
+    """For a net that may crash Caffe2."""
+    return _in_fork(lambda: load("attempt", net, weights, inputs) or run("attempt", {}, outputs))
+
+
+def emulate_adjust_batch(net):
+    """Returns the net with a Python op for each AdjustBatch, which Caffe2 1.8 lacks."""
+
+    def emulation(bound):
+        def adjust(inputs, outputs):
+            data = inputs[0].fetch()
+            if bound is None:
+                outputs[0].feed(data[: inputs[1].fetch().item()])
+                return
+            outputs[0].feed(np.pad(data, [(0, bound - len(data))] + [(0, 0)] * (data.ndim - 1)))
+            if len(outputs) > 1:
+                outputs[1].feed(np.array([len(data)], np.int64))
+
+        return adjust
+
+    for op in net.op:
+        if op.type == "AdjustBatch":
+            bound = next((arg.i for arg in op.arg if arg.name == "max_batch_size"), None)
+            op.CopyFrom(
+                core.CreatePythonOperator(emulation(bound), list(op.input), list(op.output))
+            )
+    return net
 
 
 def main():

@@ -56,6 +56,12 @@ class Model:
         (folder / "spec.json").write_text(json.dumps(self.spec))
         return [folder / "net.pb", "--spec", folder / "spec.json"]
 
+    def write_init_net(self, folder):
+        fills = {"weights": {name: {"dtype": w.dtype.name} for name, w in self.weights.items()}}
+        net = self.init_net or oracle.make_init_net(oracle.Case(self.net, fills), self.weights)
+        (folder / "init.pb").write_bytes(net.SerializeToString())
+        return folder / "init.pb"
+
     def transform(self, *flags, server=None):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -79,7 +85,10 @@ class Model:
 
     def check(self, host, batch, key="model"):
         inputs = self.draw_inputs(batch)
-        assert_same(host.run(key, inputs, self.outputs), self.expected(inputs), self.tolerance)
+        self.compare(host.run(key, inputs, self.outputs), self.expected(inputs))
+
+    def compare(self, actual, expected):
+        assert_same(actual, expected, self.tolerance)
 
     def verify(self, host, net, batches=None):
         self.load(host, net)
@@ -164,8 +173,9 @@ def make_model(ops, inputs, outputs, weights=None, max_batch=5, seed=0, declare=
 
     hints = {name: describe(array) for name, array in draw(max_batch).items()}
     for name, how in inputs.items():
-        if not callable(how):
-            hints[name]["kinds"] = ["batch" if d == "b" else "constant" for d in how]
+        dims = getattr(how, "dims", None) if callable(how) else how
+        if dims is not None:
+            hints[name]["kinds"] = ["batch" if d == "b" else "constant" for d in dims]
     metadata = {name: describe(array) for name, array in arrays.items()}
     for name, array in arrays.items():
         if array.dtype.kind == "i":

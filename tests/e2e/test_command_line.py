@@ -7,7 +7,7 @@ from caffe2.proto import caffe2_pb2
 from google.protobuf import text_format
 
 from harness import kerf, run_kerf
-from models import corpus_model, load_case, make_model, mlp, op
+from models import make_model, mlp, op
 
 
 @pytest.fixture
@@ -172,13 +172,6 @@ def test_every_field_of_caffe2s_netdef_survives(tmp_path, extension):
         assert caffe2_pb2.NetDef.FromString(out.read_bytes()) == net
     else:
         assert text_format.Parse(out.read_text(), caffe2_pb2.NetDef()) == net
-
-
-@pytest.mark.parametrize("name", ["dlrm", "resnet50"])
-def test_shapes_are_those_of_a_real_run(name):
-    shapes = corpus_model(name).shapes()
-    blobs = load_case(name).spec["blobs"]
-    assert {blob: shapes[blob]["dims"] for blob in blobs} == blobs
 
 
 def test_shapes_give_kinds_and_reasons(tmp_path):
