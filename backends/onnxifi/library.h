@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -44,7 +43,8 @@ struct Library {
         onnxGetExtensionFunctionAddress(id, name, &function) != ONNXIFI_STATUS_SUCCESS) {
       return nullptr;
     }
-    return std::bit_cast<Function>(function);
+    // The compiler lets any function pointer be cast to this one type and back.
+    return reinterpret_cast<Function>(reinterpret_cast<void (*)()>(function));
   }
 
   Layout layout = Layout::kOnnx;

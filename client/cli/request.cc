@@ -12,6 +12,7 @@
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/caffe2/import.h"
 #include "core/caffe2/init_net.h"
 #include "kerf/caffe2/netdef.pb.h"
 #include "server/files.h"
@@ -66,6 +67,26 @@ absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
   return absl::OkStatus();
 }
 
+// Without a hint, an input's placeholder would be compiled in as a weight, and every run would give
+// the same answer.
+absl::Status CheckHasInput(const caffe2::NetDef& net, const v1::TransformRequest& request) {
+  const absl::StatusOr<Graph> graph = caffe2::ImportNet(net, Spec());
+  if (!graph.ok() || graph->inputs().empty()) return absl::OkStatus();  // The server will say more.
+  std::set<std::string_view> weights;
+  for (const v1::Weight& weight : request.weights()) weights.insert(weight.name());
+  for (const Node& node : graph->nodes()) {
+    for (const ValueId id : node.inputs) {
+      const Value& value = graph->value(id);
+      if (value.role == Value::Role::kInput && !weights.contains(value.name))
+        return absl::OkStatus();
+    }
+  }
+  return Invalid(
+      "the init net fills every blob that the net reads, such as %s; name the real inputs "
+      "with --input NAME=DIMS",
+      Quote(graph->value(graph->inputs()[0]).name));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
@@ -115,7 +136,10 @@ absl::StatusOr<Job> ReadJob(const Flags& flags) {
     KERF_RETURN_IF_ERROR(Within(Quote(flags.spec.string()), ParseSpec(json, request)));
   }
   KERF_RETURN_IF_ERROR(AddHints(flags, request));
-  if (!flags.weights.empty()) KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
+  if (!flags.weights.empty()) {
+    KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
+    KERF_RETURN_IF_ERROR(CheckHasInput(net, request));
+  }
   if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
   if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);
   for (const std::string& text : flags.block) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
@@ -29,7 +30,10 @@ absl::Status ParseText(std::string_view text, NetDef& net) {
   parser.RecordErrorsTo(&errors);
   // Each nested net is three messages deep. The margin lets the importer name the limit.
   parser.SetRecursionLimit(4 * kMaxNesting);
-  if (parser.ParseFromString(absl::StripPrefix(text, "\xEF\xBB\xBF"), &net)) {
+  // Protobuf ends a comment only at a line feed, so after a lone carriage return it would skip ops.
+  const std::string lines =
+      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  if (parser.ParseFromString(lines, &net)) {
     return absl::OkStatus();
   }
   return Invalid("not a Caffe2 NetDef in text format: %s", errors.status.message());

@@ -10,6 +10,19 @@
 namespace kerf {
 namespace {
 
+// Products of sums can have exponentially many terms. Past these limits a size has no bound, which
+// keeps its op on the host.
+constexpr size_t kMaxTerms = 256;
+constexpr size_t kMaxDegree = 32;
+
+Dim Intractable() { return Dim(Symbol{"intractable", kUnbounded}); }
+
+size_t Degree(const Dim& dim) {
+  size_t degree = 0;
+  for (const Dim::Term& term : dim.terms()) degree = std::max(degree, term.factors.size());
+  return degree;
+}
+
 int64_t SaturatingAdd(int64_t a, int64_t b) {
   int64_t sum = 0;
   return __builtin_add_overflow(a, b, &sum) ? kUnbounded : sum;
@@ -92,6 +105,7 @@ std::string Dim::ToString() const {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
+  if (a.terms().size() + b.terms().size() > kMaxTerms) return Intractable();
   std::vector<Dim::Term> terms(a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return {SaturatingAdd(a.constant_, b.constant_), std::move(terms)};
@@ -100,6 +114,8 @@ Dim operator+(const Dim& a, const Dim& b) {
 Dim operator*(const Dim& a, const Dim& b) {
   if (a == 1) return b;
   if (b == 1) return a;
+  if (a.terms().size() * b.terms().size() > kMaxTerms || Degree(a) + Degree(b) > kMaxDegree)
+    return Intractable();
   std::vector<Dim::Term> terms;
   for (const Dim::Term& x : a.terms()) {
     terms.push_back({x.factors, SaturatingMultiply(x.coefficient, b.constant_)});

@@ -89,6 +89,24 @@ ValueId ReplaceNaN(Lowering& op, ValueId x) {
   return op.Emit("Where", {op.Emit("IsNaN", {x}), op.Scalar(op.Float("value", 0)), x});
 }
 
+ValueId Stump(Lowering& op, ValueId x) {
+  const ValueId low = op.Emit("LessOrEqual", {x, op.Scalar(op.Float("threshold", 0))});
+  return op.Emit("Where",
+                 {low, op.Scalar(op.Float("low_value", 0)), op.Scalar(op.Float("high_value", 0))});
+}
+
+Results InferScaleBlobs(const Op& op) {
+  Results results;
+  for (int i = 0; i < op.num_outputs(); ++i) results.emplace_back(op.type(i));
+  return results;
+}
+
+Values LowerScaleBlobs(Lowering& op) {
+  std::vector<ValueId> blobs = op.AllInputs();
+  for (ValueId& blob : blobs) blob = Scale(op, blob);
+  return blobs;
+}
+
 Results InferPRelu(const Op& op) {
   const Dim slopes = Product(op.dims(1));
   if (slopes != 1) {
@@ -145,7 +163,14 @@ std::vector<OpDef> ActivationOps() {
       Elementwise("Rsqrt", Rsqrt),
       Elementwise("Scale", Scale),
       Elementwise("Sqr", Sqr),
+      Elementwise("StumpFunc", Stump),
       Elementwise("Swish", Swish),
+      {.name = "ScaleBlobs",
+       .inputs = {1, kAny},
+       .outputs = {1, kAny},
+       .infer = InferScaleBlobs,
+       .lower = LowerScaleBlobs,
+       .rows_independent = Always},
       {.name = "PRelu",
        .inputs = {2, 2},
        .infer = InferPRelu,

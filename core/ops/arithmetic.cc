@@ -127,7 +127,7 @@ Values LowerWeightedSum(Lowering& op) {
 }
 
 Shape ConditionDims(const Op& op) {
-  if (!op.Flag("broadcast_on_rows")) return op.dims(1);
+  if (op.node().op == "Where" && !op.Flag("broadcast_on_rows")) return op.dims(1);
   op.Require(op.rank(1) > 0, "has no rows to choose from");
   return With(Shape(op.rank(1), 1), 0, op.dims(1)[0]);
 }
@@ -139,6 +139,29 @@ Results InferWhere(const Op& op) {
 
 Values LowerWhere(Lowering& op) {
   return op.Emit("Where", {op.InAs(0, ConditionDims(op)), op.In(1), op.In(2)});
+}
+
+OpDef Choice(const std::string& name) {
+  return {.name = name,
+          .inputs = {3, 3},
+          .infer = InferWhere,
+          .lower = LowerWhere,
+          .rows_independent = Always,
+          .any_dtype = true};
+}
+
+// The reverse of a legacy broadcast.
+Results InferSumReduceLike(const Op& op) {
+  LegacyOperandDims(op);
+  return {TensorType{op.dtype(0), op.dims(1)}};
+}
+
+Values LowerSumReduceLike(Lowering& op) {
+  const Shape operand = LegacyOperandDims(op);
+  const Shape kept = Join(Shape(op.rank(0) - operand.size(), 1), operand);
+  Ints axes = Iota(0, op.rank(0));
+  std::erase_if(axes, [&](int64_t axis) { return kept[axis] != 1; });
+  return op.Reshape(op.Reduce("Sum", op.In(0), axes, /*keep_dims=*/true), op.dims(1));
 }
 
 Values LowerMod(Lowering& op) {
@@ -195,12 +218,12 @@ std::vector<OpDef> ArithmeticOps() {
        .infer = InferWeightedSum,
        .lower = LowerWeightedSum,
        .rows_independent = Always},
-      {.name = "Where",
-       .inputs = {3, 3},
-       .infer = InferWhere,
-       .lower = LowerWhere,
-       .rows_independent = Always,
-       .any_dtype = true},
+      Choice("Where"),
+      Choice("Conditional"),
+      {.name = "SumReduceLike",
+       .inputs = {2, 2},
+       .infer = InferSumReduceLike,
+       .lower = LowerSumReduceLike},
       {.name = "Mod",
        .infer = LikeInput,
        .lower = LowerMod,

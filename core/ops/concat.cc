@@ -15,6 +15,8 @@ struct Seam {
 // `rank` is that of the joined tensor when no axis is added.
 Seam SeamOf(const Op& op, int64_t rank) {
   op.Require(!op.Has("axis") || !op.Has("order"), "has both 'axis' and 'order'");
+  if (op.node().op == "Int8Concat" && !op.Has("order"))
+    return {op.Axis(op.Int("axis", 0), rank), false};
   if (!op.Has("axis")) return {op.Axis(op.ChannelsLast() ? 3 : 1, rank), false};
   const bool add_axis = op.Flag("add_axis");
   return {op.Axis(op.Int("axis", 1), rank + (add_axis ? 1 : 0)), add_axis};

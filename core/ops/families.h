@@ -21,9 +21,11 @@ std::vector<OpDef> LayoutOps();
 std::vector<OpDef> LookupOps();
 std::vector<OpDef> MatMulOps();
 std::vector<OpDef> NormalizationOps();
+std::vector<OpDef> PatchOps();
 std::vector<OpDef> PoolOps();
 std::vector<OpDef> ReductionOps();
 std::vector<OpDef> ReshapeOps();
+std::vector<OpDef> SequenceOps();
 std::vector<OpDef> SparseOps();
 
 }  // namespace kerf::ops

@@ -76,6 +76,23 @@ Values LowerSquareRootDivide(Lowering& op) {
   return op.Div(op.In(0), root);
 }
 
+Results InferWeightedRows(const Op& op) {
+  op.Require(op.Int("num_reduce_dim", 1) == 1, "reduces more than the rows");
+  InferScaledRows(op);
+  return {TensorType{op.dtype(0), Range(op.dims(0), 1, op.rank(0))}};
+}
+
+Values LowerWeightedRows(Lowering& op) {
+  return op.Reduce("Sum", LowerRowMul(op).ids[0], {0}, false);
+}
+
+Results InferTwoClass(const Op& op) { return {TensorType{op.dtype(0), Join(op.dims(0), {2})}}; }
+
+Values LowerTwoClass(Lowering& op) {
+  const ValueId p = op.Emit("Unsqueeze", {op.In(0), op.List({-1})});
+  return op.Emit("Concat", {op.Sub(op.Scalar(1), p), p}, {{"axis", -1}});
+}
+
 // An op that compares two tensors row by row.
 OpDef Distance(const std::string& name,
                const std::function<ValueId(Lowering&, ValueId, ValueId)>& of_rows) {
@@ -118,6 +135,11 @@ std::vector<OpDef> FeatureOps() {
       RowWise("Bucketize", 1, InferBucketize, LowerBucketize),
       RowWise("RowMul", 2, InferScaledRows, LowerRowMul),
       RowWise("SquareRootDivide", 2, InferScaledRows, LowerSquareRootDivide),
+      RowWise("MakeTwoClass", 1, InferTwoClass, LowerTwoClass),
+      {.name = "ReduceFrontWeightedSum",
+       .inputs = {2, 2},
+       .infer = InferWeightedRows,
+       .lower = LowerWeightedRows},
       Distance("DotProduct", Dot),
       Distance("L1Distance", L1),
       Distance("SquaredL2Distance", HalfSquaredL2),

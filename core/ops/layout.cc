@@ -8,7 +8,7 @@ namespace {
 
 Ints ListedAxes(const Op& op) {
   const Ints all = Iota(0, op.rank(0));
-  const Ints axes = op.IntList("axes");
+  Ints axes = op.IntList("axes");
   if (axes.empty()) return {all.rbegin(), all.rend()};
   op.Require(axes.size() == all.size() && std::ranges::is_permutation(axes, all),
              "its axes are not a permutation of %d", op.rank(0));

@@ -118,15 +118,12 @@ Shape Op::Broadcast(const Shape& first, const Shape& second, int a, int b) const
     const Dim x = result[i];
     const Dim& y = other[i];
     if (x == y || y == 1) continue;
-    if (x == 1) {
+    if (x.is_constant() && y.is_constant() && x != 1) Same(x, y, a, b);
+    if (x == 1 || y.is_constant()) {
       result[i] = y;
-    } else if (!x.is_constant() && !y.is_constant()) {
+    } else if (!x.is_constant()) {
       // Either may turn out to be 1.
       result[i] = Unknown(std::max(x.bound(), y.bound()), static_cast<int>(i));
-    } else if (x.is_constant() && y.is_constant()) {
-      Same(x, y, a, b);
-    } else if (y.is_constant()) {
-      result[i] = y;
     }
   }
   return result;

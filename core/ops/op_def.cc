@@ -7,18 +7,6 @@
 #include "core/ops/families.h"
 
 namespace kerf::ops {
-namespace {
-
-// Products of sums can have exponentially many terms, and no real net needs more than a few.
-constexpr size_t kMaxTerms = 64;
-
-bool IsTame(const Dim& dim) {
-  const auto is_short = [](const Dim::Term& term) { return term.factors.size() <= kMaxRank; };
-  return dim.offset() >= 0 && dim.terms().size() <= kMaxTerms &&
-         std::ranges::all_of(dim.terms(), is_short);
-}
-
-}  // namespace
 
 Results LikeInput(const Op& op) { return {op.type(0)}; }
 
@@ -30,7 +18,7 @@ std::span<const Family> AllFamilies() {
   static const auto* const kFamilies = new std::vector<Family>{
       {"Activations and other functions of one tensor", ActivationOps()},
       {"Arithmetic, comparison and logic", ArithmeticOps()},
-      {"Feature preprocessing and distances", FeatureOps()},
+      {"Feature preprocessing, row weights and distances", FeatureOps()},
       {"Matrix products", MatMulOps()},
       {"Convolution", ConvOps()},
       {"Pooling", PoolOps()},
@@ -39,6 +27,8 @@ std::span<const Family> AllFamilies() {
       {"Reshaping", ReshapeOps()},
       {"Layout", LayoutOps()},
       {"Images", ImageOps()},
+      {"Image patches", PatchOps()},
+      {"Sequences", SequenceOps()},
       {"Joining and splitting", ConcatOps()},
       {"Indexing", GatherOps()},
       {"Fills, shapes and casts", FillOps()},
@@ -72,9 +62,9 @@ Results Infer(const OpDef& def, const Op& op) {
   while (std::ssize(results) > op.num_outputs()) results.pop_back();
   for (const Result& result : results) {
     op.Require(result.type.dims.size() <= kMaxRank, "gives more than %d dimensions", kMaxRank);
-    op.Require(std::ranges::all_of(result.type.dims, IsTame),
-               "gives a size that kerf cannot track");
-    op.Require(result.type.MaxBytes() != kUnbounded, "gives a tensor too large to hold");
+    op.Require(std::ranges::none_of(result.type.dims, [](const Dim& d) { return d.offset() < 0; }),
+               "gives a negative size");
+    op.Require(result.type.MaxBytes() != kUnbounded, "gives a tensor whose size has no bound");
   }
   return results;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "core/base/limits.h"
 #include "core/ops/families.h"
@@ -42,9 +43,19 @@ Results InferReshape(const Op& op) {
   return {TensorType{op.dtype(0), dims}, {{size_type, {op.rank(0)}}, op.dims(0)}};
 }
 
+// Where several sizes vary, the data's own shape may not show them all, but a shape input does.
+ValueId Reshaped(Lowering& op) {
+  const auto varies = [](const Dim& dim) { return !dim.is_constant(); };
+  if (op.num_inputs() == 1 || std::ranges::count_if(op.OutputDims(), varies) < 2 ||
+      op.Elements(1) != op.OutputDims()) {
+    return op.InAs(0, op.OutputDims());
+  }
+  return op.Emit("Reshape", {op.In(0), op.Cast(op.In(1), DType::kInt64)}, {{"allowzero", 1}});
+}
+
 Values LowerReshape(Lowering& op) {
   const ValueId old_shape = op.Emit("Shape", {op.In(0)});
-  return {op.InAs(0, op.OutputDims()), op.Cast(old_shape, op.OutputType(1).dtype)};
+  return {Reshaped(op), op.Cast(old_shape, op.OutputType(1).dtype)};
 }
 
 Shape Flatten(const Op& op) {
@@ -65,8 +76,8 @@ Ints SortedDims(const Op& op) {
 Shape Squeeze(const Op& op) {
   const Ints axes = SortedDims(op);
   Shape dims = op.dims(0);
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const auto dim = dims.begin() + op.Axis(*axis, op.rank(0));
+  for (const int64_t axis : std::views::reverse(axes)) {
+    const auto dim = dims.begin() + op.Axis(axis, op.rank(0));
     op.Require(*dim == 1 || !dim->is_constant(), "cannot squeeze a dimension of %d", dim->bound());
     dims.erase(dim);
   }

@@ -137,7 +137,7 @@ def image(n, channels, extent):
 @case(
     "Abs Atan Cbrt Ceil Cos Cosh Cube Erf Exp Floor Mish Negative Relu Sigmoid Sign Sin Sinh",
     "Softplus Softsign Sqr Swish Tanh Alias Copy CopyFromCPUInput EnsureCPUOutput EnsureDense",
-    "StopGradient FlattenToVec FloatToHalf",
+    "StopGradient MakeTwoClass FlattenToVec FloatToHalf",
 )
 def _(n, kind):
     n.add(kind, [n.x(n.dims(), lambda x: 3 * x)])
@@ -153,7 +153,7 @@ def _(n, kind):
     n.add(kind, [n.x(n.dims(), np.tanh)])
 
 
-@case("Elu HardSigmoid LeakyRelu Selu ThresholdedRelu ReluN Scale Clip Gelu")
+@case("Elu HardSigmoid LeakyRelu Selu ThresholdedRelu ReluN Scale Clip Gelu StumpFunc")
 def _(n, kind):
     args = n.maybe(
         alpha=n.real(0.1, 2),
@@ -163,6 +163,9 @@ def _(n, kind):
         min=n.real(-2, 0),
         max=n.real(0, 2),
         fast_gelu=1,
+        threshold=n.real(-1, 1),
+        low_value=-2.0,
+        high_value=3.0,
     )
     n.add(kind, [n.x([*n.dims(), 8], lambda x: 3 * x)], **args)
 
@@ -254,9 +257,27 @@ def _(n, kind):
     n.add_test(kind, [condition(n, dims) for _ in range(1 if kind == "Not" else 2)])
 
 
-@case("Where")
+@case("ScaleBlobs")
 def _(n, kind):
-    dims, on_rows = n.dims(), n.flag()
+    n.add(kind, [n.x(n.dims()), n.x(n.dims())], 2, scale=n.real(-2, 2))
+
+
+@case("SumReduceLike")
+def _(n, kind):
+    dims = n.dims(2)
+    start = n.int(0, len(dims) - 1)
+    like = dims[start : n.int(start + 1, len(dims))]
+    n.add(kind, [n.x(dims, np.abs), n.x(like)], axis=start)
+
+
+@case("ReduceFrontWeightedSum")
+def _(n, kind):
+    n.add(kind, [n.x(n.dims(2), np.abs), n.x(["b"], np.abs)])
+
+
+@case("Where Conditional")
+def _(n, kind):
+    dims, on_rows = n.dims(), n.flag() if kind == "Where" else 1
     chosen = condition(n, dims[:1] if on_rows else dims)
     n.add(kind, [chosen, n.x(dims), n.x(dims)], broadcast_on_rows=on_rows)
 
@@ -641,6 +662,38 @@ def _(n, kind):
         kind, [n.x(dims)], order=order, mode=n.pick("constant", "reflect", "edge"), **args
     )
     n.add("MaxPool", [padded], kernel=3, order=order) if n.flag() else n.outputs.append(padded)
+
+
+@case("Im2Col Col2Im")
+def _(n, kind):
+    dims, order = image(n, 2, n.sizes(2, 5, 7))
+    sides = n.maybe(kernel_w=n.int(1, 3), stride_h=2, stride=n.int(1, 2), dilation_w=2, pad=1)
+    args = {"order": order, "kernel": n.int(1, 3), **sides}
+    x = n.x(dims)
+    columns = n.step("Im2Col", [x], **args)
+    n.outputs.append(columns)
+    n.add("Col2Im", [columns, x], **args)
+
+
+@case("SequenceMask")
+def _(n, kind):
+    mode = n.pick("sequence", "window", "upper", "lower", "upperdiag", "lowerdiag")
+    dims, args = n.pick((["b", 4], {}), (["b", 2, 3], {}), (["b", 3, 4], {"axis": 2, "batch": 0}))
+    rows = dims[1:2] if args else dims[:1]
+    given = [n.x(rows, below(4))] if mode in ("sequence", "window") else []
+    n.add(kind, [n.x(dims), *given], mode=mode, radius=1, **args, **n.maybe(fill_val=-9.0))
+
+
+@case("SinusoidPositionEncoding")
+def _(n, kind):
+    args = n.maybe(embedding_size=n.int(2, 9), alpha=100.0, amplitude=2.0)
+    n.add(kind, [n.x(["b", n.int(1, 3)], below(20, 1))], **args)
+
+
+@case("Range")
+def _(n, kind):
+    stop = n.step("Shape", [n.x(["b", 7])], axes=[n.flag()])
+    n.add(kind, n.pick([stop], [n.ints([1]), stop], [n.ints([0]), stop, n.ints([3])]))
 
 
 @case("ChannelShuffle")

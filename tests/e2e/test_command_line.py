@@ -131,13 +131,14 @@ def test_a_bad_flag(refusal, tmp_path, flags, status, message):
     assert message in refusal(*mlp().write(tmp_path), *flags, status=status)
 
 
-def test_files_as_editors_save_them_give_the_same_net(tmp_path):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_files_as_editors_save_them_give_the_same_net(tmp_path, newline):
     model = mlp()
     text = "# A comment\n" + text_format.MessageToString(model.net)
     net, spec, out = tmp_path / "NET.PBTXT", tmp_path / "spec.json", tmp_path / "out.pbtxt"
-    net.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    net.write_bytes(text.replace("\n", newline).encode("utf-8-sig"))
     del model.spec["inputs"]
-    spec.write_bytes(json.dumps(model.spec, indent=2).replace("\n", "\r\n").encode("utf-8-sig"))
+    spec.write_bytes(json.dumps(model.spec, indent=2).replace("\n", newline).encode("utf-8-sig"))
     summary = kerf("transform", "--input", "x=5x32", net, "--spec", spec, "-o", out)
     assert text_format.Parse(out.read_text(), caffe2_pb2.NetDef()) == mlp().transform().net
     assert summary.endswith(": 2 of 2 ops offloaded in 1 partition with 2.1 KiB of weights\n")

@@ -97,6 +97,14 @@ def test_lost_weights_name_the_command_that_brings_them_back(tmp_path, kerfd, re
     run_on(model, remote, net, init_net)
 
 
+def test_a_placeholder_for_the_input_is_not_taken_for_a_weight(tmp_path):
+    model = mlp()
+    model.weights["x"] = np.zeros([1, 32], np.float32)
+    model.spec["inputs"] = {}
+    result = run_kerf("shapes", *model.write(tmp_path), "--weights", model.write_init_net(tmp_path))
+    assert (result.returncode, "name the real inputs" in result.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("fill", "message"),
     [

@@ -23,6 +23,19 @@ TEST(DimTest, HasBoundsAndKinds) {
   EXPECT_EQ((Batch() * (int64_t{1} << 62)).bound(), kUnbounded);
 }
 
+TEST(DimTest, GivesUpOnAProductOfManySums) {
+  Shape sums;
+  for (int i = 0; i < 32; ++i) sums.push_back(Dim(Symbol{"s" + std::to_string(i), 1}) + Batch());
+  EXPECT_EQ(Product(sums).bound(), kUnbounded);
+}
+
+TEST(DimTest, DividesOnlyExactly) {
+  EXPECT_EQ(Divide((Batch() * Seq() * 6) + (Batch() * 3), Batch() * 3), (Seq() * 2) + 1);
+  EXPECT_EQ(Divide(Batch() * 6, 4), std::nullopt);
+  EXPECT_EQ(Divide(Batch(), Seq()), std::nullopt);
+  EXPECT_EQ(Divide(Batch(), 0), std::nullopt);
+}
+
 TEST(DimTest, AgreesWithArithmeticAndRoundTrips) {
   std::mt19937 random(1);
   const auto at_point = [](const Symbol& symbol) { return Dim(symbol.name == "batch" ? 3 : 7); };
