@@ -14,6 +14,7 @@
 #include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 #include "core/ir/verify.h"
+#include "core/ops/op_def.h"
 #include "core/passes/check_spec.h"
 #include "core/passes/label.h"
 #include "core/passes/print_plan.h"
@@ -61,6 +62,17 @@ std::vector<std::string> WarningsAbout(const Graph& graph, const TransformOption
     warnings.push_back(absl::StrCat(
         "no input has the maximum batch size, ", options.spec.max_batch_size,
         ", as its first dimension, so the batch cannot vary; give inputs at their largest size"));
+  }
+  std::set<ValueId> unshaped;
+  for (const Node& node : graph.nodes()) {
+    if (ops::FindOp(node) == nullptr) continue;
+    for (const ValueId id : node.inputs) {
+      const Value& value = graph.value(id);
+      if (value.type || value.role != Value::Role::kInput || !unshaped.insert(id).second) continue;
+      warnings.push_back(absl::StrCat(
+          Describe(node), " reads ", Quote(value.name),
+          ", which has no shape, so what follows it stays on the host; list the blob in the spec"));
+    }
   }
   for (const std::string& type : options.blocklist.op_types) {
     if (std::ranges::count(graph.nodes(), type, &Node::op) > 0) continue;

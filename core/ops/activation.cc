@@ -89,6 +89,11 @@ ValueId ReplaceNaN(Lowering& op, ValueId x) {
   return op.Emit("Where", {op.Emit("IsNaN", {x}), op.Scalar(op.Float("value", 0)), x});
 }
 
+// Caffe2's sign of NaN is 0.
+ValueId Sign(Lowering& op, ValueId x) {
+  return op.Emit("Where", {op.Emit("IsNaN", {x}), op.Scalar(0), op.Emit("Sign", {x})});
+}
+
 ValueId Stump(Lowering& op, ValueId x) {
   const ValueId low = op.Emit("LessOrEqual", {x, op.Scalar(op.Float("threshold", 0))});
   return op.Emit("Where",
@@ -162,6 +167,7 @@ std::vector<OpDef> ActivationOps() {
       Elementwise("ReplaceNaN", ReplaceNaN),
       Elementwise("Rsqrt", Rsqrt),
       Elementwise("Scale", Scale),
+      Elementwise("Sign", Sign),
       Elementwise("Sqr", Sqr),
       Elementwise("StumpFunc", Stump),
       Elementwise("Swish", Swish),
@@ -185,10 +191,9 @@ std::vector<OpDef> ActivationOps() {
        .has_by_products = true,
        .limits = "training mode"},
   };
-  for (const char* name :
-       {"Abs",  "Acos",     "Asin",     "Atan",       "Ceil", "Cos",     "Cosh", "Erf",
-        "Exp",  "Floor",    "Log",      "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin",
-        "Sinh", "Softplus", "Softsign", "Sqrt",       "Tan",  "Tanh"}) {
+  for (const char* name : {"Abs", "Acos", "Asin",     "Atan",     "Ceil",       "Cos",  "Cosh",
+                           "Erf", "Exp",  "Floor",    "Log",      "Reciprocal", "Relu", "Sigmoid",
+                           "Sin", "Sinh", "Softplus", "Softsign", "Sqrt",       "Tan",  "Tanh"}) {
     ops.push_back(Direct(name));
   }
   for (const char* name :

@@ -71,6 +71,14 @@ def test_a_missing_shape(refusal, tmp_path):
     assert "FC (op 0) reads 'w', which has no shape" in refusal(*model.write(tmp_path))
 
 
+def test_a_missing_shape_that_only_a_host_op_reads_is_a_warning():
+    ops = [op("SparseLengthsSum", ["table", "ids", "lengths"], "e"), op("Relu", "e", "y")]
+    result = make_model(ops, {}, ["y"], declare=False).transform()
+    (warning,) = [text for text in result.report["warnings"] if "no shape" in text]
+    assert warning.startswith("SparseLengthsSum (op 0) reads 'table', which has no shape")
+    assert result.host_types == ["SparseLengthsSum", "Relu"]
+
+
 def test_a_hint_that_contradicts_a_weight(refusal, tmp_path):
     files = mlp().write(tmp_path)
     assert (

@@ -68,6 +68,35 @@ def test_on_an_empty_batch_wherever_caffe2_runs_one(local, expendable, kind):
     model.check(local, 1)
 
 
+@pytest.mark.parametrize("shape", [[0, -1], [0, 0, 2, -1], [-1, 0, 2], [0, 24]])
+def test_a_zero_in_a_reshape_keeps_that_size(local, shape):
+    model = make_model([op("Reshape", "x", ["y", "old"], shape=shape)], {"x": ["b", 6, 4]}, ["y"])
+    result = model.transform()
+    assert result.host_types == []
+    model.verify(local, result.net)
+
+
+def test_activations_of_values_that_are_not_finite(local):
+    kinds = [
+        "Relu",
+        "Sigmoid",
+        "Tanh",
+        "ReluN",
+        "LeakyRelu",
+        "Elu",
+        "Selu",
+        "HardSigmoid",
+        "ThresholdedRelu",
+        "Sign",
+        "Abs",
+        "Log",
+    ]
+    x = np.array([[np.nan, np.inf, -np.inf, 0, 100, -100, 1e-30, 1]], np.float32)
+    model = make_model([op(kind, "x", kind) for kind in kinds], {"x": ["b", 8]}, kinds)
+    model.load(local, model.transform().net)
+    assert_same(local.run("model", {"x": x}, kinds), model.expected({"x": x}))
+
+
 def test_log1p(local):
     x = np.array([[-0.9, 0, 1e-12, 1e-5, 3, 1e6]], np.float32)
     model = make_model([op("Log1p", "x", "y")], {"x": ["b", 6]}, ["y"])
