@@ -94,6 +94,11 @@ ValueId Sign(Lowering& op, ValueId x) {
   return op.Emit("Where", {op.Emit("IsNaN", {x}), op.Scalar(0), op.Emit("Sign", {x})});
 }
 
+// Not ONNX's Softplus, which rounds better than Caffe2 does and so gives other answers.
+ValueId Softplus(Lowering& op, ValueId x) {
+  return op.Emit("Log", {op.Emit("Add", {op.Emit("Exp", {x}), op.Scalar(1)})});
+}
+
 ValueId Stump(Lowering& op, ValueId x) {
   const ValueId low = op.Emit("LessOrEqual", {x, op.Scalar(op.Float("threshold", 0))});
   return op.Emit("Where",
@@ -168,6 +173,7 @@ std::vector<OpDef> ActivationOps() {
       Elementwise("Rsqrt", Rsqrt),
       Elementwise("Scale", Scale),
       Elementwise("Sign", Sign),
+      Elementwise("Softplus", Softplus),
       Elementwise("Sqr", Sqr),
       Elementwise("StumpFunc", Stump),
       Elementwise("Swish", Swish),
@@ -191,9 +197,9 @@ std::vector<OpDef> ActivationOps() {
        .has_by_products = true,
        .limits = "training mode"},
   };
-  for (const char* name : {"Abs", "Acos", "Asin",     "Atan",     "Ceil",       "Cos",  "Cosh",
-                           "Erf", "Exp",  "Floor",    "Log",      "Reciprocal", "Relu", "Sigmoid",
-                           "Sin", "Sinh", "Softplus", "Softsign", "Sqrt",       "Tan",  "Tanh"}) {
+  for (const char* name : {"Abs", "Acos", "Asin",     "Atan", "Ceil",       "Cos",  "Cosh",
+                           "Erf", "Exp",  "Floor",    "Log",  "Reciprocal", "Relu", "Sigmoid",
+                           "Sin", "Sinh", "Softsign", "Sqrt", "Tan",        "Tanh"}) {
     ops.push_back(Direct(name));
   }
   for (const char* name :

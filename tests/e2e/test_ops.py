@@ -77,20 +77,8 @@ def test_a_zero_in_a_reshape_keeps_that_size(local, shape):
 
 
 def test_activations_of_values_that_are_not_finite(local):
-    kinds = [
-        "Relu",
-        "Sigmoid",
-        "Tanh",
-        "ReluN",
-        "LeakyRelu",
-        "Elu",
-        "Selu",
-        "HardSigmoid",
-        "ThresholdedRelu",
-        "Sign",
-        "Abs",
-        "Log",
-    ]
+    kinds = ["Relu", "ReluN", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Softplus"]
+    kinds += ["Sigmoid", "HardSigmoid", "Tanh", "Sign", "Abs", "Log"]
     x = np.array([[np.nan, np.inf, -np.inf, 0, 100, -100, 1e-30, 1]], np.float32)
     model = make_model([op(kind, "x", kind) for kind in kinds], {"x": ["b", 8]}, kinds)
     model.load(local, model.transform().net)
