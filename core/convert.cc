@@ -60,10 +60,10 @@ absl::StatusOr<Converted> ConvertCaffe2(std::string_view net, const TransformOpt
   Converted result;
   KERF_ASSIGN_OR_RETURN(result.analysis, AnalyzeCaffe2(net, options));
   const Graph& graph = result.analysis.graph;
-  KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
   Oracle oracle({{&judge, BackendTraits()}});
   const std::array<int, 1> only_backend = {0};
-  const PlacementRules rules{blocked, result.analysis.gaps, only_backend, /*offload_lookups=*/true};
+  const PlacementRules rules{result.analysis.blocked, result.analysis.gaps, only_backend,
+                             /*offload_lookups=*/true};
   KERF_ASSIGN_OR_RETURN(const Placement placement, PlaceOps(graph, rules, oracle));
   const std::vector<NodeId> nodes = NeededOps(graph);
   KERF_RETURN_IF_ERROR(ListObstacles(graph, nodes, placement));

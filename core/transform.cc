@@ -105,8 +105,8 @@ absl::StatusOr<Analysis> Analyze(const Source& source, const TransformOptions& o
   KERF_RETURN_IF_ERROR(CheckAfter("import", Verify(graph)));
   if (options.debug) analysis.dumps.emplace_back("1-ssa.txt", PrintGraph(graph));
 
-  KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
-  KERF_ASSIGN_OR_RETURN(analysis.gaps, InferShapes(graph, options.spec, blocked));
+  KERF_ASSIGN_OR_RETURN(analysis.blocked, ResolveBlocklist(graph, options.blocklist));
+  KERF_ASSIGN_OR_RETURN(analysis.gaps, InferShapes(graph, options.spec, analysis.blocked));
   KERF_RETURN_IF_ERROR(CheckAfter("shape inference", Verify(graph)));
   KERF_RETURN_IF_ERROR(CheckAfter("shape inference", VerifyShapes(graph)));
   if (options.debug) analysis.dumps.emplace_back("2-shapes.txt", PrintGraph(graph));
@@ -118,7 +118,6 @@ absl::StatusOr<Plan> PlanFor(Analysis& analysis, const TransformOptions& options
                              std::span<const Backend* const> backends) {
   const Graph& graph = analysis.graph;
   KERF_ASSIGN_OR_RETURN(const std::vector<int> chosen, ChooseBackends(backends, options.backend));
-  KERF_ASSIGN_OR_RETURN(const auto blocked, ResolveBlocklist(graph, options.blocklist));
   std::vector<Oracle::Target> targets;
   for (const Backend* backend : backends) {
     targets.push_back({backend, backend->traits()});
@@ -127,7 +126,7 @@ absl::StatusOr<Plan> PlanFor(Analysis& analysis, const TransformOptions& options
   // Backends see single ops first and whole partitions second, never a weight's contents, so the
   // plan does not depend on what a store holds.
   Oracle oracle(std::move(targets));
-  const PlacementRules rules{blocked, analysis.gaps, chosen, options.offload_lookups};
+  const PlacementRules rules{analysis.blocked, analysis.gaps, chosen, options.offload_lookups};
   KERF_ASSIGN_OR_RETURN(Placement placement, PlaceOps(graph, rules, oracle));
   if (options.debug) {
     analysis.dumps.emplace_back("3-placement.txt", PrintPlacement(graph, placement, backends));

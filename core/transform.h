@@ -16,6 +16,8 @@ namespace kerf {
 // A net as a typed graph.
 struct Analysis {
   Graph graph;
+  // By node: whether the blocklist names it.
+  std::vector<bool> blocked;
   ShapeGaps gaps;
   std::vector<std::string> warnings;
   // If the options ask for it: file names, and the text of the graph after each pass.

@@ -19,9 +19,8 @@ Values LowerRoIAlign(Lowering& op) {
   const int64_t columns = op.Fixed(op.dims(1)[1]);
   op.Require(columns == 4 || columns == 5, "its boxes have %d columns", columns);
   const Shape rows = {op.dims(1)[0]};
-  const ValueId images = columns == 5
-                             ? op.Cast(op.Gather(op.In(1), 1, op.Index(0)), DType::kInt64)
-                             : op.Filled(rows, Tensor::Of<int64_t>(DType::kInt64, {}, {0}));
+  const ValueId images = columns == 5 ? op.Cast(op.Gather(op.In(1), 1, op.Index(0)), DType::kInt64)
+                                      : op.Zeros(rows, DType::kInt64);
   const ValueId pooled = op.Emit(
       "RoiAlign",
       {op.ToChannelsFirst(op.In(0), 4), op.Slice(op.In(1), 1, columns - 4, columns), images},

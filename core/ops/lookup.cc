@@ -118,7 +118,7 @@ Values LowerLookup(Lowering& op, const Lookup& lookup) {
     }
     rows = op.Mul(rows, op.Emit("Unsqueeze", {weights, op.List({1})}));
   }
-  const ValueId zeros = Zeros(op, {op.dims(lengths)[0], width});
+  const ValueId zeros = op.Zeros({op.dims(lengths)[0], width});
   ValueId sums = ScatterRows(op, zeros, SegmentIds(op, lengths, count_value), rows, "add");
   if (lookup.mean) {
     const ValueId sizes = op.Cast(op.InAs(lengths, {op.dims(lengths)[0], 1}), DType::kFloat32);

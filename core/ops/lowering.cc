@@ -57,6 +57,14 @@ ValueId Lowering::Filled(const Shape& dims, Tensor element) {
   return Emit("ConstantOfShape", {Sizes(dims)}, {{"value", std::move(element)}});
 }
 
+ValueId Lowering::Zeros(const Shape& dims, DType dtype) {
+  return Filled(dims, {dtype, {}, std::string(Info(dtype).size, '\0')});
+}
+
+ValueId Lowering::Counting(ValueId count) {
+  return Emit("Range", {Index(0), Reshape(count, {}), Index(1)});
+}
+
 ValueId Lowering::Constant(Tensor tensor) {
   return Emit("Constant", {}, {{"value", std::move(tensor)}});
 }

@@ -37,6 +37,9 @@ class Lowering : public Op {
   ValueId Gather(ValueId value, int64_t axis, ValueId indices);
   // A tensor whose elements are all `element`, a tensor of one.
   ValueId Filled(const Shape& dims, Tensor element);
+  ValueId Zeros(const Shape& dims, DType dtype = DType::kFloat32);
+  // 0, 1, ... up to `count`, an int64 vector of one, as int64.
+  ValueId Counting(ValueId count);
 
   ValueId Constant(Tensor tensor);
   ValueId Scalar(float number);

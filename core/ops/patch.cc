@@ -96,8 +96,7 @@ Values LowerCol2Im(Lowering& op) {
   const ValueId indices = op.Emit("Expand", {patches.Indices(op), op.Sizes(flat)});
   const Shape padded = {image.batch, image.channels, patches.axes[0].padded,
                         patches.axes[1].padded};
-  const ValueId zeros = op.Filled({padded[0], padded[1], SizeFrom(padded, 2)},
-                                  Tensor::Of<float>(DType::kFloat32, {}, {0}));
+  const ValueId zeros = op.Zeros({padded[0], padded[1], SizeFrom(padded, 2)});
   ValueId sums = op.Reshape(
       op.Emit("ScatterElements", {zeros, indices, values}, {{"axis", 2}, {"reduction", "add"}}),
       padded);

@@ -25,7 +25,7 @@ ValueId SegmentStarts(Lowering& op, int lengths) {
 }
 
 ValueId PositionsInSegments(Lowering& op, int lengths, ValueId count) {
-  const ValueId all = op.Emit("Range", {op.Index(0), op.Reshape(count, {}), op.Index(1)});
+  const ValueId all = op.Counting(count);
   const ValueId starts = SegmentStarts(op, lengths);
   return op.Sub(all, op.Gather(starts, 0, SegmentIds(op, lengths, count)));
 }
@@ -36,10 +36,6 @@ ValueId ScatterRows(Lowering& op, ValueId target, ValueId at, ValueId rows,
   const ValueId indices =
       op.Emit("Expand", {op.Emit("Unsqueeze", {at, op.List({1})}), op.Emit("Shape", {rows})});
   return op.Emit("ScatterElements", {target, indices, rows}, {{"reduction", reduction}});
-}
-
-ValueId Zeros(Lowering& op, const Shape& dims, DType dtype) {
-  return op.Filled(dims, {dtype, {}, std::string(Info(dtype).size, '\0')});
 }
 
 Expectation ExpectList(int input, DType dtype) {

@@ -20,8 +20,6 @@ ValueId PositionsInSegments(Lowering& op, int lengths, ValueId count);
 ValueId ScatterRows(Lowering& op, ValueId target, ValueId at, ValueId rows,
                     const std::string& reduction);
 
-ValueId Zeros(Lowering& op, const Shape& dims, DType dtype = DType::kFloat32);
-
 // Inputs that are a list or its lengths, whatever their hints' sizes suggest.
 Expectation ExpectList(int input, DType dtype);
 // A list whose type the op does not determine.

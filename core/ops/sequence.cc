@@ -6,15 +6,10 @@
 namespace kerf::ops {
 namespace {
 
-// 0, 1, ... size - 1, as int64.
-ValueId Counting(Lowering& op, const Dim& size) {
-  return op.Emit("Range", {op.Index(0), op.Reshape(op.Sizes({size}), {}), op.Index(1)});
-}
-
 // Whether SequenceMask hides each element of a matrix.
 ValueId Hidden(Lowering& op, const Dim& rows, const Dim& columns) {
   const std::string mode = op.String("mode", "");
-  const ValueId column = Counting(op, columns);
+  const ValueId column = op.Counting(op.Sizes({columns}));
   if (mode == "sequence" || mode == "window") {
     const ValueId given = op.Cast(op.InAs(1, {rows, 1}), DType::kInt64);
     if (mode == "sequence") return op.Emit("GreaterOrEqual", {column, given});
@@ -27,7 +22,8 @@ ValueId Hidden(Lowering& op, const Dim& rows, const Dim& columns) {
                                                           {"upperdiag", "GreaterOrEqual"},
                                                           {"lowerdiag", "LessOrEqual"}};
   op.Require(comparisons.contains(mode), "has an unknown mode");
-  return op.Emit(comparisons.at(mode), {column, op.Reshape(Counting(op, rows), {rows, 1})});
+  return op.Emit(comparisons.at(mode),
+                 {column, op.Reshape(op.Counting(op.Sizes({rows})), {rows, 1})});
 }
 
 Values LowerSequenceMask(Lowering& op) {

@@ -54,7 +54,7 @@ Results InferSparseToDense(const Op& op) {
 
 Values LowerSparseToDense(Lowering& op) {
   const Shape& dims = op.OutputDims();
-  const ValueId zeros = Zeros(op, {dims[0], SizeFrom(dims, 1)});
+  const ValueId zeros = op.Zeros({dims[0], SizeFrom(dims, 1)});
   const ValueId at = op.StrictIndices(0);
   return op.Reshape(ScatterRows(op, zeros, at, ValueRows(op, 1), "add"), dims);
 }
@@ -79,7 +79,7 @@ Values LowerBatchSparseToDense(Lowering& op) {
   const ValueId defaults = op.Filled(
       {Product(dims), 1}, Tensor::Of<float>(DType::kFloat32, {}, {op.Float("default_value", 0)}));
   // Looking each index up refuses one that would spill into the next row.
-  const ValueId all_columns = op.Emit("Range", {op.Index(0), op.Index(columns), op.Index(1)});
+  const ValueId all_columns = op.Counting(op.List({columns}));
   const ValueId checked = op.Gather(all_columns, 0, op.StrictIndices(1));
   const ValueId segments = SegmentIds(op, 0, op.Sizes(op.dims(1)));
   return op.Reshape(ScatterIntoSlots(op, defaults, segments, columns, checked, ValueRows(op, 2)),
