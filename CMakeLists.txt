@@ -23,6 +23,14 @@ find_package(utf8_range CONFIG REQUIRED)
 
 # The prebuilt gRPC and Abseil lack symbols that their headers need without NDEBUG.
 add_compile_definitions(NDEBUG KERF_VERSION="${PROJECT_VERSION}")
+set(KERF_SANITIZE "" CACHE STRING "What to pass to -fsanitize, with Clang")
+if(KERF_SANITIZE)
+  # The prebuilt libraries have the layouts and the symbol names of a plain GCC build.
+  add_compile_options(-fsanitize=${KERF_SANITIZE} -fno-sanitize-recover=all -fclang-abi-compat=17)
+  add_compile_definitions(NDEBUG_SANITIZER)
+  add_link_options(-fsanitize=${KERF_SANITIZE})
+endif()
+
 include(cmake/helpers.cmake)
 
 add_subdirectory(proto)

@@ -10,6 +10,7 @@ environment = $(CACHE)/$(1)-$(shell sha256sum $(2) | cut -c1-12)
 DEV := $(call environment,dev,environment.yml)
 CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
 ONNX := $(call environment,onnx,tests/onnx-environment.yml)
+PYPI := $(call environment,pypi,tests/pypi-environment.yml)
 
 export PATH := $(DEV)/bin:$(PATH)
 export CCACHE_DIR ?= $(CACHE)/ccache
@@ -19,7 +20,7 @@ export KERF_BUILD := $(abspath $(BUILD))
 
 SOURCES = $(shell find backends client core server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build demo bench test test-unit test-e2e lint docs format clean configure
+.PHONY: build demo demo-onnx bench test test-unit test-e2e test-ort lint docs format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -27,16 +28,22 @@ build: configure
 demo: build $(CAFFE2)/.installed
 	$(CAFFE2)/bin/python examples/demo.py
 
+demo-onnx: build $(ONNX)/.installed
+	$(ONNX)/bin/python examples/minilm_workers.py
+
 bench: build $(CAFFE2)/.installed
 	PYTHONPATH=tests/e2e $(CAFFE2)/bin/python tests/bench.py
 
-test: test-unit test-e2e
+test: test-unit test-e2e test-ort
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
 test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
 	KERF_ONNX_PYTHON=$(ONNX)/bin/python $(CAFFE2)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-ort: build $(ONNX)/.installed $(PYPI)/.installed
+	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
 
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
@@ -72,7 +79,8 @@ $(BUILD)/.$(notdir $(DEV)): $(DEV)/.installed
 $(DEV)/.installed: FILE = environment.yml
 $(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
 $(ONNX)/.installed: FILE = tests/onnx-environment.yml
-$(DEV)/.installed $(CAFFE2)/.installed $(ONNX)/.installed:
+$(PYPI)/.installed: FILE = tests/pypi-environment.yml
+$(DEV)/.installed $(CAFFE2)/.installed $(ONNX)/.installed $(PYPI)/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
 	rm -rf $(@D)
 	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)

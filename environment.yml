@@ -16,6 +16,7 @@ dependencies:
   - nlohmann_json=3
   # The runtime client
   - libnghttp2-static=1
+  - libopenssl-static=3
   # Toolchain
   - cxx-compiler
   - gxx=15
@@ -27,6 +28,7 @@ dependencies:
   - gtest=1.18
   - clang-tools=22
   - clangxx=22
+  - compiler-rt=22
   - buf
   - grpcurl
   - python=3.12

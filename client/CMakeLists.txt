@@ -22,3 +22,9 @@ target_link_libraries(kerf_remote_onnxifi PRIVATE kerf_runtime kerf_provider)
 target_link_options(kerf_remote_onnxifi PRIVATE -static-libstdc++)
 set_target_properties(kerf_remote_onnxifi PROPERTIES
   OUTPUT_NAME onnxifi LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/remote)
+
+# It reaches ONNX Runtime through the table of functions that the host passes, and links none of it.
+kerf_plugin(kerf_ort_ops ${CMAKE_CURRENT_SOURCE_DIR}/ort/exports.map ort/onnxifi_op.cc)
+target_include_directories(kerf_ort_ops SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(kerf_ort_ops PRIVATE kerf_runtime)
+target_link_options(kerf_ort_ops PRIVATE -static-libstdc++)

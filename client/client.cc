@@ -46,6 +46,22 @@ absl::StatusOr<Response> Unary(const std::shared_ptr<grpc::Channel>& channel,
 
 }  // namespace
 
+WeightReader WeightReader::Of(std::string_view bytes) {
+  return {bytes.size(), [bytes](uint64_t offset, size_t size) {
+            return std::string(bytes.substr(offset, size));
+          }};
+}
+
+absl::Status WeightReader::ForEachPiece(
+    const std::function<absl::Status(std::string)>& consume) const {
+  for (uint64_t at = 0; at == 0 || at < size; at += kUploadPieceBytes) {
+    KERF_ASSIGN_OR_RETURN(std::string piece,
+                          read(at, std::min<uint64_t>(size - at, kUploadPieceBytes)));
+    KERF_RETURN_IF_ERROR(consume(std::move(piece)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Client> Client::For(const std::string& address) {
   if (!IsWellFormedAddress(address)) {
     return Invalid("the server's address, %s, must be HOST:PORT or unix:PATH", Quote(address));
@@ -66,17 +82,19 @@ Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address)
 
 absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformRequest& request) const {
   if (const size_t size = request.ByteSizeLong(); size > kMaxMessageBytes) {
-    return Invalid("the net has %d bytes; the limit is %d, so keep its weights in an init net",
-                   size, kMaxMessageBytes);
+    return Invalid(
+        "the net has %d bytes; the limit is %d, so keep its weights in an init net or in "
+        "initializers",
+        size, kMaxMessageBytes);
   }
   return Unary(channel_, address_, &Stub::Transform, request,
                request.affinity().empty() ? request.model_id() : request.affinity());
 }
 
-absl::StatusOr<int64_t> Client::UploadWeights(
-    const std::map<std::string, std::string_view>& weights, std::string_view affinity) const {
+absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
+                                              std::string_view affinity) const {
   v1::FindMissingWeightsRequest all;
-  for (const auto& [digest, bytes] : weights) all.add_sha256(digest);
+  for (const auto& [digest, reader] : weights) all.add_sha256(digest);
   KERF_ASSIGN_OR_RETURN(const v1::FindMissingWeightsResponse missing,
                         Unary(channel_, address_, &Stub::FindMissingWeights, all, affinity));
   grpc::ClientContext context;
@@ -85,23 +103,23 @@ absl::StatusOr<int64_t> Client::UploadWeights(
   Stub stub(channel_);
   const auto writer = stub.UploadWeights(&context, &response);
   int64_t sent = 0;
-  bool open = true;  // A failed write ends the stream, and Finish then says why.
+  absl::Status status;
   for (const std::string& digest : missing.sha256()) {
     const auto weight = weights.find(digest);
-    if (weight == weights.end()) continue;
-    const std::string_view bytes = weight->second;
+    if (weight == weights.end() || !status.ok()) continue;
     v1::UploadWeightsRequest piece;
     piece.set_sha256(digest);
-    piece.set_size(bytes.size());
-    for (size_t at = 0; open && (at == 0 || at < bytes.size()); at += kUploadPieceBytes) {
-      piece.set_data(bytes.substr(at, kUploadPieceBytes));
-      open = writer->Write(piece);
-      piece.Clear();
-    }
-    sent += std::ssize(bytes);
+    piece.set_size(weight->second.size);
+    status = weight->second.ForEachPiece([&](std::string data) {
+      piece.set_data(std::move(data));
+      // A failed write ends the stream, and Finish then says why.
+      return writer->Write(std::exchange(piece, {})) ? absl::OkStatus() : absl::AbortedError("");
+    });
+    sent += static_cast<int64_t>(weight->second.size);
   }
   writer->WritesDone();
-  KERF_RETURN_IF_ERROR(FromGrpc(writer->Finish(), address_));
+  const absl::Status answer = FromGrpc(writer->Finish(), address_);
+  KERF_RETURN_IF_ERROR(status.ok() || absl::IsAborted(status) ? answer : status);
   return sent;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -14,6 +15,18 @@ class Channel;
 
 namespace kerf {
 
+// A weight's packed elements, which need not be in memory.
+struct WeightReader {
+  // For bytes that outlive the reader.
+  static WeightReader Of(std::string_view bytes);
+  // Gives `consume` the elements piece by piece; an empty weight is one empty piece.
+  absl::Status ForEachPiece(const std::function<absl::Status(std::string)>& consume) const;
+
+  uint64_t size = 0;
+  std::function<absl::StatusOr<std::string>(uint64_t offset, size_t size)> read;
+};
+using WeightReaders = std::map<std::string, WeightReader>;  // By digest.
+
 // The C++ client of kerf.v1.CompilerService. Thread-safe. Calls fail at once, with the address, if
 // the server is down.
 class Client {
@@ -24,9 +37,9 @@ class Client {
   Client(std::shared_ptr<grpc::Channel> channel, std::string address);
 
   absl::StatusOr<v1::TransformResponse> Transform(const v1::TransformRequest& request) const;
-  // Uploads those of the weights, packed elements by digest, that the server lacks. Returns how
+  // Uploads those of the weights that the server lacks. Returns how
   // many bytes it sent.
-  absl::StatusOr<int64_t> UploadWeights(const std::map<std::string, std::string_view>& weights,
+  absl::StatusOr<int64_t> UploadWeights(const WeightReaders& weights,
                                         std::string_view affinity) const;
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;

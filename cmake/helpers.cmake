@@ -25,12 +25,18 @@ function(kerf_generate variable proto)
   set(${variable} ${${variable}} ${files} PARENT_SCOPE)
 endfunction()
 
-# kerf_onnxifi_library(<target> <source>...) adds a library that exports the ONNXIFI functions and
-# nothing else, and that stays loaded once opened.
-function(kerf_onnxifi_library target)
-  set(exports ${PROJECT_SOURCE_DIR}/backends/provider/exports.map)
+# kerf_plugin(<target> <version script> <source>...) adds a library for other people's processes. It
+# exports only what the script lists, and stays loaded once opened.
+function(kerf_plugin target exports)
   add_library(${target} MODULE ${ARGN})
   target_link_options(${target} PRIVATE
-    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:-z,defs LINKER:--as-needed)
+    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed)
+  if(NOT KERF_SANITIZE)  # A sanitizer's runtime comes from the program.
+    target_link_options(${target} PRIVATE LINKER:-z,defs)
+  endif()
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
+function(kerf_onnxifi_library target)
+  kerf_plugin(${target} ${PROJECT_SOURCE_DIR}/backends/provider/exports.map ${ARGN})
 endfunction()

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "core/base/dtype.h"
 
 namespace kerf {
@@ -17,6 +17,8 @@ struct BackendTraits {
   ModelFormat format = ModelFormat::kOnnx;
   // If so, it gets graphs at their bounds, and runs are padded to those.
   bool fixed_shapes = false;
+  // If not, the sizes of a graph's outputs must follow from those of its inputs.
+  bool returns_shapes = true;
   // The source op types and the element types that it takes. Empty means all.
   std::set<std::string> op_types;
   std::set<DType> dtypes;
@@ -36,6 +38,12 @@ class Backend {
   // Whether the backend can run `model`, which is in its format and has its weights among its
   // inputs. Returns UNIMPLEMENTED with the reason if not; any other error means it could not say.
   virtual absl::Status Supports(std::string_view model) const = 0;
+
+  // For ops that only the backend knows. Takes an ONNX model whose outputs have no types, and
+  // returns a serialized GraphProto whose outputs have them. Fails as Supports does.
+  virtual absl::StatusOr<std::string> InferTypes(std::string_view /*model*/) const {
+    return absl::UnimplementedError("it does not infer types");
+  }
 };
 
 }  // namespace kerf

@@ -58,7 +58,7 @@ absl::Status ListObstacles(const Graph& graph, std::span<const NodeId> nodes,
 absl::StatusOr<Converted> ConvertCaffe2(std::string_view net, const TransformOptions& options,
                                         const Backend& judge) {
   Converted result;
-  KERF_ASSIGN_OR_RETURN(result.analysis, AnalyzeCaffe2(net, options));
+  KERF_ASSIGN_OR_RETURN(result.analysis, Analyze({ModelFormat::kNetDef, net}, options, {}));
   const Graph& graph = result.analysis.graph;
   Oracle oracle({{&judge, BackendTraits()}});
   const std::array<int, 1> only_backend = {0};

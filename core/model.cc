@@ -10,7 +10,7 @@
 namespace kerf {
 
 ModelFormat FormatOf(const Graph& graph) {
-  return graph.opsets().empty() ? ModelFormat::kNetDef : ModelFormat::kOnnx;
+  return graph.is_onnx() ? ModelFormat::kOnnx : ModelFormat::kNetDef;
 }
 
 ModelFormat FormatOf(std::string_view model) {
@@ -23,9 +23,7 @@ std::string WriteModel(const Graph& graph) {
 
 absl::StatusOr<Graph> ReadModel(std::string_view model) {
   if (FormatOf(model) == ModelFormat::kNetDef) return caffe2::ReadModel(model);
-  KERF_ASSIGN_OR_RETURN(Graph graph, ReadOnnx(model));
-  if (graph.opsets().empty()) return Invalid("the ONNX model imports no opset");
-  return graph;
+  return ReadOnnx(model);
 }
 
 absl::StatusOr<Graph> LowerModelToOnnx(const Graph& graph) {

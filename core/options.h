@@ -8,6 +8,7 @@
 
 #include "core/base/digest.h"
 #include "core/ir/graph.h"
+#include "core/base/limits.h"
 
 namespace kerf {
 
@@ -18,6 +19,8 @@ struct Hint {
   std::vector<int64_t> dims;
   // Empty, or one for each dimension; kUnknown leaves the choice to kerf.
   std::vector<DimKind> kinds;
+  // Whether `dtype` is only a default, which an ONNX model's own overrides.
+  bool dtype_assumed = false;
 };
 
 struct WeightInfo {
@@ -29,12 +32,20 @@ struct WeightInfo {
   std::optional<std::string> values;
 };
 
+// Bounds for an ONNX model's symbolic dimensions.
+struct DimBounds {
+  int64_t batch = kUnbounded;
+  int64_t seq = kUnbounded;
+  SymbolBounds named;
+};
+
 // All that is known of a net's tensors before it runs.
 struct Spec {
   int64_t max_batch_size = 1;
   int64_t max_seq_size = 1;
   std::vector<Hint> inputs;
   std::vector<WeightInfo> weights;
+  DimBounds dims;
 };
 
 // Ops that the caller wants on the host.
@@ -50,6 +61,7 @@ struct Blocklist {
 
 struct TransformOptions {
   Spec spec;
+  Limits limits;
   std::string model_id;
   // Empty to use any.
   std::string backend;
@@ -67,6 +79,8 @@ struct TransformOptions {
   std::map<std::string, std::string> devices;
   // Return the net with its Declare and Export ops.
   bool keep_edge_ops = false;
+  // Treat ONNX initializers that are also inputs as weights, which a caller cannot override.
+  bool freeze_initializers = false;
   // Keep the graph's text after each pass.
   bool debug = false;
 };

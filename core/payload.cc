@@ -24,6 +24,12 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
   KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
   if (ids.position() < 0) return Invalid("its position is negative");
   KERF_ASSIGN_OR_RETURN(Graph graph, ReadModel(bytes));
+  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
+    for (const ValueId id : *ports) {
+      const Value& port = graph.value(id);
+      if (!port.type) return Invalid("%s is not a tensor of numbers", Quote(port.name));
+    }
+  }
   std::map<std::string, Digest> held;
   for (const payload::v1::HeldWeight& weight : ids.held()) {
     const std::optional<Digest> digest = Digest::Parse(weight.sha256());
@@ -35,6 +41,7 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
                  .backend = ids.backend(),
                  .affinity = ids.affinity(),
                  .ops = ids.ops(),
+                 .from_onnx = ids.from_onnx(),
                  .graph = std::move(graph),
                  .held = std::move(held)};
 }
@@ -61,12 +68,19 @@ std::string Payload::Serialize() const {
   ids.set_backend(backend);
   ids.set_affinity(affinity);
   ids.set_ops(ops);
+  ids.set_from_onnx(from_onnx);
   for (const auto& [name, digest] : held) {
     payload::v1::HeldWeight& weight = *ids.add_held();
     weight.set_name(name);
     weight.set_sha256(digest.hex());
   }
   return WriteModel(graph) + trailer.SerializeAsString();
+}
+
+Signature Payload::signature() const {
+  Signature signature = Signature::Of(graph);
+  signature.symbols_must_agree = !from_onnx;
+  return signature;
 }
 
 absl::Status CheckId(std::string_view what, std::string_view id) {

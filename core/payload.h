@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/backend.h"
 #include "core/base/digest.h"
-#include "core/ir/graph.h"
+#include "core/ir/signature.h"
 
 namespace kerf {
 
@@ -21,6 +21,7 @@ struct Payload {
   static bool Recognizes(std::string_view bytes);
   static absl::StatusOr<Payload> Parse(std::string_view bytes);
   std::string Serialize() const;
+  Signature signature() const;
 
   std::string model_id;
   int position = 0;
@@ -28,6 +29,8 @@ struct Payload {
   std::string affinity;
   // The ops' positions in the caller's net: "3,7-9".
   std::string ops;
+  // Whether the caller's net was an ONNX model.
+  bool from_onnx = false;
   // Its inputs, weights and outputs have the caller's names.
   Graph graph;
   // The weights that the service holds, by name. The host passes the others.

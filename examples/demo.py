@@ -5,34 +5,14 @@ from __future__ import annotations
 import contextlib
 import http.client
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
+from daemon import BUILD, kerfd
+
 EXAMPLES = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("KERF_BUILD", EXAMPLES.parent / "build"))
-
-
-@contextlib.contextmanager
-def kerfd(store: Path) -> Iterator[tuple[str, str]]:
-    """Yields the gRPC and HTTP addresses of a server on free ports."""
-    flags = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--store", str(store)]
-    with subprocess.Popen(
-        [BUILD / "bin/kerfd", *flags], stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            assert server.stderr is not None
-            line = server.stderr.readline()
-            addresses = re.search(r'grpc="(.*)" http="(.*)"', line)
-            if addresses is None:
-                sys.exit(line)
-            yield addresses[1], addresses[2]
-        finally:
-            server.terminate()
-            server.communicate()
 
 
 def step(title: str, command: list[str | Path], **environment: str) -> None:
@@ -50,7 +30,8 @@ def compile_count(address: str) -> str:
 def main() -> None:
     kerf = BUILD / "bin/kerf"
     net, spec = EXAMPLES / "ranker/predict_net.pbtxt", EXAMPLES / "ranker/spec.json"
-    with tempfile.TemporaryDirectory() as scratch, kerfd(Path(scratch, "store")) as (server, web):
+    with tempfile.TemporaryDirectory() as scratch, kerfd(Path(scratch, "store")) as daemon:
+        server, web = daemon.grpc, daemon.http
         for model_id in ("ranker-eu", "ranker-us"):
             out = Path(scratch, f"{model_id}.pb")
             ids = ["--model-id", model_id, "--weights-version", "1"]

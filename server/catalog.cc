@@ -63,6 +63,13 @@ absl::StatusOr<std::vector<Digest>> MatchWeights(const Payload& payload,
   return ordered;
 }
 
+std::string_view HowToUpload(const Payload& payload, const std::string& weight) {
+  if (!payload.held.contains(weight)) return "create the net again in its host";
+  return payload.from_onnx
+             ? "run 'kerf transform MODEL.onnx -o FILE.onnx' against this server"
+             : "run 'kerf transform NET --weights INIT_NET --out-weights FILE' against this server";
+}
+
 }  // namespace
 
 absl::Status Catalog::Restore() {
@@ -168,12 +175,9 @@ absl::StatusOr<GraphCache::Handle> Catalog::Compile(const Version& version) {
   for (size_t i = 0; i < version.weights.size(); ++i) {
     const Port& port = version.signature.weights[i];
     if (absl::IsNotFound(files[i].status())) {
-      return Error(
-          absl::StatusCode::kFailedPrecondition,
-          "the store lacks weight %s of model %s; to upload it, %s", Quote(port.name), Quote(name),
-          version.payload.held.contains(port.name)
-              ? "run 'kerf transform NET --weights INIT_NET --out-weights FILE' against this server"
-              : "create the net again in its host");
+      return Error(absl::StatusCode::kFailedPrecondition,
+                   "the store lacks weight %s of model %s; to upload it, %s", Quote(port.name),
+                   Quote(name), HowToUpload(version.payload, port.name));
     }
     KERF_RETURN_IF_ERROR(files[i].status());
     if (std::ssize(weights.emplace_back((*files[i])->bytes())) != port.type.MaxBytes()) {

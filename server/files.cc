@@ -43,6 +43,20 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   }
 }
 
+absl::StatusOr<std::string> ReadRange(const fs::path& path, uint64_t offset, size_t size) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return Failed("read", path);
+  const absl::Cleanup closer = [fd] { close(fd); };
+  std::string bytes(size, '\0');
+  for (size_t done = 0; done < size;) {
+    const ssize_t got = pread(fd, &bytes[done], size - done, static_cast<off_t>(offset + done));
+    if (got == 0) return absl::OutOfRangeError(Quote(path.string()) + " ends too early");
+    if (got < 0 && errno != EINTR) return Failed("read", path);
+    if (got > 0) done += got;
+  }
+  return bytes;
+}
+
 absl::StatusOr<std::unique_ptr<PendingFile>> PendingFile::Create(const fs::path& path,
                                                                  const fs::path& scratch) {
   std::random_device random;

@@ -13,6 +13,10 @@ namespace kerf {
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
+// Fails unless the file has all those bytes.
+absl::StatusOr<std::string> ReadRange(const std::filesystem::path& path, uint64_t offset,
+                                      size_t size);
+
 // A file that appears under its name whole and synced, or not at all.
 class PendingFile {
  public:

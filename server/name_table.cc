@@ -27,7 +27,7 @@ Version::Version(Payload payload, std::vector<Digest> weights, const Engine& eng
     : payload(std::move(payload)),
       weights(std::move(weights)),
       engine(engine),
-      signature(Signature::Of(this->payload.graph)),
+      signature(this->payload.signature()),
       fingerprint(Fingerprint(this->payload.graph, this->weights, engine)),
       id(Digest::Of(fingerprint.hex() + NamesDigest(this->payload.graph).hex()).Short()) {}
 

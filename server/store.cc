@@ -77,8 +77,8 @@ bool Store::HasWeight(const Digest& digest) const {
 }
 
 absl::StatusOr<WeightUpload> Store::BeginUpload(const Digest& digest, uint64_t size) const {
-  if (size > kMaxWeightBytes) {
-    return Invalid("weight %s has %d bytes; the limit is %d", digest.hex(), size, kMaxWeightBytes);
+  if (size > uint64_t{64} << 30) {
+    return Invalid("weight %s has %d bytes; the limit is %d", digest.hex(), size, uint64_t{64} << 30);
   }
   KERF_RETURN_IF_ERROR(Prepare());
   KERF_ASSIGN_OR_RETURN(auto file,

@@ -21,3 +21,12 @@ target_compile_definitions(kerf_tests PRIVATE
 add_dependencies(kerf_tests kerf_plain_backend)
 set_target_properties(kerf_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 gtest_discover_tests(kerf_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+
+add_executable(kerf_cpp_worker ort/cpp_worker.cc)
+target_include_directories(kerf_cpp_worker SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(kerf_cpp_worker PRIVATE ${ONNXRUNTIME_LIBRARY})
+set_target_properties(kerf_cpp_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+if(KERF_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
+endif()

@@ -177,8 +177,8 @@ typedef onnxStatus (*onnxWaitEventForFunction)(onnxEvent event, uint32_t timeout
                                                onnxStatus* status, char* message,
                                                size_t* message_size);
 
-// kerf's own extensions, for what ONNXIFI lacks: reasons, bool and empty tensors, and real output
-// shapes. A backend need not offer them.
+// kerf's own extensions, for what ONNXIFI lacks: reasons, bool and empty tensors, real output
+// shapes, and the types of ops that ONNX does not define. A backend need not offer them.
 
 // Why the calling thread's last call failed. Valid until that thread's next call.
 typedef const char* (*kerfLastErrorFunction)(void);
@@ -198,6 +198,13 @@ typedef onnxStatus (*kerfRunGraphFunction)(onnxGraph graph, size_t input_count,
                                            const kerfTensor* inputs,
                                            void (*receive)(void* context, const kerfTensor* output),
                                            void* context);
+
+// Takes an ONNX model whose outputs have no types. Before it returns, calls `receive` with a
+// serialized GraphProto whose outputs have them, in the same order.
+typedef onnxStatus (*kerfInferTypesFunction)(onnxBackendID id, size_t size, const void* model,
+                                             void (*receive)(void* context, size_t size,
+                                                             const void* graph),
+                                             void* context);
 
 #ifdef __cplusplus
 }

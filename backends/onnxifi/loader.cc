@@ -30,6 +30,11 @@ absl::StatusCode CodeOf(onnxStatus status) {
   }
 }
 
+// To a question about a model, "invalid" is a refusal too.
+absl::Status AsAnswer(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) ? absl::UnimplementedError(status.message()) : status;
+}
+
 class OnnxifiEngine final : public Engine {
  public:
   OnnxifiEngine(std::string name, const Library& library, BackendTraits traits)
@@ -52,6 +57,7 @@ class OnnxifiEngine final : public Engine {
     ids_ = std::move(ids);
     last_error_ = library_.Extension<kerfLastErrorFunction>(ids_[0], "kerfLastErrorFunction");
     run_graph_ = library_.Extension<kerfRunGraphFunction>(ids_[0], "kerfRunGraphFunction");
+    infer_types_ = library_.Extension<kerfInferTypesFunction>(ids_[0], "kerfInferTypesFunction");
 
     std::array<char, 256> version{};
     size_t size = version.size() - 1;
@@ -66,10 +72,19 @@ class OnnxifiEngine final : public Engine {
   const BackendTraits& traits() const override { return traits_; }
 
   absl::Status Supports(std::string_view model) const override {
-    const absl::Status answer =
-        Check("onnxGetBackendCompatibility",
-              library_.onnxGetBackendCompatibility(ids_[0], model.size(), model.data()));
-    return absl::IsInvalidArgument(answer) ? absl::UnimplementedError(answer.message()) : answer;
+    return AsAnswer(Check("onnxGetBackendCompatibility", library_.onnxGetBackendCompatibility(
+                                                             ids_[0], model.size(), model.data())));
+  }
+
+  absl::StatusOr<std::string> InferTypes(std::string_view model) const override {
+    if (infer_types_ == nullptr) return Engine::InferTypes(model);
+    const auto receive = [](void* context, size_t size, const void* graph) {
+      static_cast<std::string*>(context)->assign(static_cast<const char*>(graph), size);
+    };
+    std::string graph;
+    KERF_RETURN_IF_ERROR(AsAnswer(Check(
+        "kerfInferTypes", infer_types_(ids_[0], model.size(), model.data(), receive, &graph))));
+    return graph;
   }
 
   absl::StatusOr<std::unique_ptr<CompiledGraph>> Compile(
@@ -97,6 +112,7 @@ class OnnxifiEngine final : public Engine {
   onnxBackend backend_ = nullptr;
   kerfLastErrorFunction last_error_ = nullptr;
   kerfRunGraphFunction run_graph_ = nullptr;
+  kerfInferTypesFunction infer_types_ = nullptr;
 };
 
 class OnnxifiGraph final : public CompiledGraph {

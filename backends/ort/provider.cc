@@ -85,6 +85,8 @@ void CheckCompatibility(std::string_view model) {
                                                           : WriteModel(LowerNetDef(model)));
 }
 
+std::string InferTypes(std::string_view model) { return ort::OutputTypes(model); }
+
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
   if (!Payload::Recognizes(model)) return Open(model, weights);
   const Payload payload = OrThrow(Payload::Parse(model), ONNXIFI_STATUS_INVALID_MODEL);
@@ -92,7 +94,7 @@ std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const Tens
     throw Failure(ONNXIFI_STATUS_INVALID_MODEL,
                   "kerfd holds this net's weights, so it needs the remote libonnxifi.so");
   }
-  Signature signature = Signature::Of(payload.graph);
+  Signature signature = payload.signature();
   OrThrow(MatchPorts(signature.weights, weights, "weight"), ONNXIFI_STATUS_MISMATCHING_SHAPE);
   return std::make_unique<CheckedRunnable>(std::move(signature), Open(model, weights));
 }

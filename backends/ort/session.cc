@@ -147,6 +147,31 @@ std::string RuntimeVersion() { return Ort::GetVersionString(); }
 
 void CheckKernels(std::string_view model) { Open(model, OptionsFor(ORT_DISABLE_ALL)); }
 
+std::string OutputTypes(std::string_view model) {
+  const Ort::Session session = Open(model, OptionsFor(ORT_DISABLE_ALL));
+  onnx::GraphProto graph;
+  for (size_t i = 0; i < session.GetOutputCount(); ++i) {
+    onnx::ValueInfoProto& output = *graph.add_output();
+    const Ort::TypeInfo type = session.GetOutputTypeInfo(i);
+    if (type.GetONNXType() != ONNX_TYPE_TENSOR) continue;
+    const Ort::ConstTensorTypeAndShapeInfo info = type.GetTensorTypeAndShapeInfo();
+    onnx::TypeProto::Tensor& tensor = *output.mutable_type()->mutable_tensor_type();
+    tensor.set_elem_type(info.GetElementType());
+    if (!info.HasShape()) continue;
+    onnx::TensorShapeProto& shape = *tensor.mutable_shape();
+    const std::vector<const char*> names = info.GetSymbolicDimensions();
+    for (const int64_t size : info.GetShape()) {
+      const char* name = names[shape.dim_size()];
+      if (size >= 0) {
+        shape.add_dim()->set_dim_value(size);
+      } else {
+        shape.add_dim()->set_dim_param(name);
+      }
+    }
+  }
+  return graph.SerializeAsString();
+}
+
 std::unique_ptr<provider::Runnable> OpenSession(std::string_view model,
                                                 std::span<const TensorView> weights) {
   onnx::ModelProto proto;

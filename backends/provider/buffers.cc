@@ -48,7 +48,7 @@ class OutputWriter {
     namespace sizes = size_outputs;
     const Buffer* buffer = Take(output.name);
     if (buffer == nullptr) return;
-    const int64_t count = std::ssize(output.bytes) / Info(output.dtype).size;
+    const int64_t count = std::ssize(output.bytes) * 8 / Info(output.dtype).bits;
     const bool flat = WriteSizes(sizes::Name(sizes::kCount, output.name), {{count}});
     WriteSizes(sizes::Name(sizes::kShape, output.name), output.dims);
     const bool by_rows = !output.dims.empty() &&

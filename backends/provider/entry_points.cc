@@ -71,8 +71,9 @@ std::string BackendInfo(int32_t what) {
       {ONNXIFI_BACKEND_NAME, text(identity.name)},
       {ONNXIFI_BACKEND_VENDOR, text("kerf")},
       {ONNXIFI_BACKEND_VERSION, text(identity.version)},
-      {ONNXIFI_BACKEND_EXTENSIONS, text("onnxSetIOAndRunGraphFunction onnxWaitEventForFunction "
-                                        "kerfLastErrorFunction kerfRunGraphFunction")},
+      {ONNXIFI_BACKEND_EXTENSIONS,
+       text("onnxSetIOAndRunGraphFunction onnxWaitEventForFunction "
+            "kerfLastErrorFunction kerfRunGraphFunction kerfInferTypesFunction")},
       {ONNXIFI_BACKEND_DEVICE, text(identity.device)},
       {ONNXIFI_BACKEND_DEVICE_TYPE, number(ONNXIFI_DEVICE_TYPE_CPU)},
       {ONNXIFI_BACKEND_ONNX_IR_VERSION, text("8")},
@@ -159,10 +160,20 @@ onnxStatus RunGraph(onnxGraph graph, size_t input_count, const kerfTensor* input
   });
 }
 
+onnxStatus InferOutputTypes(onnxBackendID id, size_t size, const void* model,
+                            void (*receive)(void*, size_t, const void*), void* context) {
+  return Guard([&] {
+    CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
+    const std::string graph = InferTypes(ModelOf(size, model));
+    receive(context, graph.size(), graph.data());
+  });
+}
+
 void* FindExtension(std::string_view name) {
   if (name == "onnxSetIOAndRunGraphFunction") return reinterpret_cast<void*>(SetIOAndRunGraph);
   if (name == "onnxWaitEventForFunction") return reinterpret_cast<void*>(WaitEventFor);
   if (name == "kerfRunGraphFunction") return reinterpret_cast<void*>(RunGraph);
+  if (name == "kerfInferTypesFunction") return reinterpret_cast<void*>(InferOutputTypes);
   if (name != "kerfLastErrorFunction") {
     throw Failure(ONNXIFI_STATUS_UNIDENTIFIED_NAME, "there is no extension " + Quote(name));
   }

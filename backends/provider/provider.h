@@ -10,7 +10,7 @@
 #include "backends/onnxifi/abi.h"
 #include "core/base/dtype.h"
 
-// This folder turns three C++ functions into a whole ONNXIFI library. It needs only the standard
+// This folder turns a few C++ functions into a whole ONNXIFI library. It needs only the standard
 // library, since it also runs inside other people's processes.
 namespace kerf::provider {
 
@@ -44,9 +44,11 @@ struct Identity {
   size_t backend_count = 1;
 };
 
-// Each library defines these three.
+// Each library defines these.
 Identity Identify();
 void CheckCompatibility(std::string_view model);
+// See kerfInferTypesFunction.
+std::string InferTypes(std::string_view model);
 // The weights only last for the call.
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights);
 

@@ -7,6 +7,7 @@
 #include "client/cli/session.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf::cli {
@@ -22,12 +23,9 @@ std::vector<std::string> EmbedWeights(const v1::Report& report, Job& job, onnx::
       unknown.push_back(name);
       continue;
     }
-    Tensor& tensor = weight->second;
     onnx::TensorProto& initializer = *model.mutable_graph()->add_initializer();
     initializer.set_name(name);
-    initializer.set_data_type(static_cast<int>(tensor.dtype));
-    initializer.mutable_dims()->Assign(tensor.dims.begin(), tensor.dims.end());
-    initializer.set_raw_data(std::move(tensor.bytes));
+    WriteTensor(std::exchange(weight->second, {}), initializer);
     embedded.insert(name);
   }
   google::protobuf::erase_if(*model.mutable_graph()->mutable_input(),
@@ -39,8 +37,7 @@ std::vector<std::string> EmbedWeights(const v1::Report& report, Job& job, onnx::
 }  // namespace
 
 absl::Status Convert(const Flags& flags) {
-  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags));
-  job.request.set_goal(v1::GOAL_ONNX);
+  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_ONNX));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
   KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));

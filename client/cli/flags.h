@@ -21,6 +21,8 @@ struct Flags {
   std::vector<std::string> inputs;
   std::optional<int64_t> max_batch;
   std::optional<int64_t> max_seq;
+  std::vector<std::string> dims;
+  bool freeze_initializers = false;
   std::string model_id;
   std::string backend;
   std::vector<std::string> block;

@@ -5,6 +5,7 @@
 #include "client/cli/output.h"
 #include "client/cli/session.h"
 #include "core/base/status.h"
+#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

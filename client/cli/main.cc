@@ -46,14 +46,20 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
                        const std::string& help) {
     return command.add_option(name, target, help)->type_name(type)->allow_extra_args(false);
   };
-  add("NET", flags.net, "", "A Caffe2 predict net, .pb or .pbtxt")->required();
+  add("NET", flags.net, "", "An ONNX model, .onnx, or a Caffe2 predict net, .pb or .pbtxt")
+      ->required();
   add("--spec", flags.spec, "FILE.json", "Bounds, shape hints and the weights' metadata");
   add("--weights", flags.weights, "INIT_NET", "An init net, to read the weights from");
   add("--input", flags.inputs, "NAME=DIMS[:DTYPE]", "An input's largest shape; may be repeated")
       ->check(Syntax(ParseInputFlag));
   add("--max-batch", flags.max_batch, "N", "The most rows in a batch")->check(AtLeastOne());
-  add("--max-seq", flags.max_seq, "N", "The longest index list, all rows together")
+  add("--max-seq", flags.max_seq, "N", "The longest sequence, or Caffe2 index list")
       ->check(AtLeastOne());
+  add("--dim", flags.dims, "NAME=N",
+      "The largest size of an ONNX model's dimension; may be repeated")
+      ->check(Syntax(ParseDimFlag));
+  command.add_flag("--freeze-initializers", flags.freeze_initializers,
+                   "Take ONNX initializers that are also inputs for weights");
   add("--model-id", flags.model_id, "ID", "The name to cache the graphs under")->check(Utf8());
   add("--backend", flags.backend, "NAME", "Use only this backend")->check(Utf8());
   add("--block", flags.block, "3,7-9", "Keep the ops at these positions on the host")
@@ -88,7 +94,7 @@ int Main(int argc, char** argv) {
 
   CLI::App& transform =
       add_command("transform", Transform, "Put Onnxifi ops in place of what a backend can run",
-                  "predict_net.pb --spec spec.json -o offloaded.pb");
+                  "model.onnx -o thin.onnx --max-batch 32 --max-seq 256");
   AddNetFlags(transform, flags);
   transform.add_option("-o,--out", flags.out, "Where to write the net")
       ->type_name("OUT")

@@ -8,22 +8,32 @@
 
 namespace kerf::cli {
 
+bool IsOnnxPath(const std::filesystem::path& path) {
+  return absl::AsciiStrToLower(path.extension().string()) == ".onnx";
+}
+
+absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view start) {
+  if (!start.starts_with(kLfsPointerStart)) return absl::OkStatus();
+  return Invalid("%s is a Git LFS pointer, not the file itself; run 'git lfs pull'",
+                 Quote(path.string()));
+}
+
 absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
   if (extension == ".pb") return caffe2::Encoding::kBinary;
   if (extension == ".pbtxt" || extension == ".prototxt" || extension == ".pb_txt") {
     return caffe2::Encoding::kText;
   }
-  return Invalid("%s must be a Caffe2 net, named .pb if it is binary or .pbtxt if it is text",
-                 Quote(path.string()));
+  return Invalid(
+      "%s must be named .onnx for an ONNX model, or .pb or .pbtxt for a Caffe2 net in binary or "
+      "text",
+      Quote(path.string()));
 }
 
 absl::StatusOr<caffe2::NetDef> ReadNet(const std::filesystem::path& path) {
   KERF_ASSIGN_OR_RETURN(const caffe2::Encoding encoding, EncodingOf(path));
   KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  if (bytes.starts_with("version https://git-lfs")) {
-    return Invalid("%s is a Git LFS pointer, not a net; run 'git lfs pull'", Quote(path.string()));
-  }
+  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path, bytes));
   absl::StatusOr<caffe2::NetDef> net = caffe2::ParseNetDef(bytes, encoding);
   if (net.ok()) return net;
   return Invalid("%s is %s; give a Caffe2 net, named .pb if it is binary or .pbtxt if it is text",

@@ -8,7 +8,12 @@
 
 namespace kerf::cli {
 
-// By the file's extension, in any case.
+inline constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
+// `start` is the file's first bytes.
+absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view start);
+
+// Both go by the file's extension, in any case.
+bool IsOnnxPath(const std::filesystem::path& path);
 absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path);
 
 // Errors name the file.

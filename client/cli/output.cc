@@ -18,7 +18,7 @@ namespace kerf::cli {
 absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   namespace fs = std::filesystem;
   std::vector<std::unique_ptr<PendingFile>> pending;
-  for (const auto& [path, contents] : files) {
+  for (const auto& [path, contents, append_rest] : files) {
     // Renaming would replace a link or a device, where users expect a write through it.
     std::error_code error;
     const bool exists = fs::exists(path, error);
@@ -28,6 +28,7 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
     KERF_ASSIGN_OR_RETURN(pending.emplace_back(),
                           PendingFile::Create(exists ? fs::canonical(path, error) : path));
     KERF_RETURN_IF_ERROR(pending.back()->Append(contents));
+    if (append_rest) KERF_RETURN_IF_ERROR(append_rest(*pending.back()));
   }
   for (const auto& file : pending) KERF_RETURN_IF_ERROR(file->Commit());
   return absl::OkStatus();
@@ -83,21 +84,6 @@ void PrintWarnings(const v1::Report& report) {
   for (const std::string& warning : report.warnings()) {
     std::cerr << "kerf: warning: " << Printable(warning) << '\n';
   }
-}
-
-std::string FormatBytes(int64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  double size = static_cast<double>(bytes) / 1024;
-  std::string_view prefixes = "KMGTPE";
-  while (size >= 1024) {
-    size /= 1024;
-    prefixes.remove_prefix(1);
-  }
-  return absl::StrFormat("%.1f %ciB", size, prefixes[0]);
-}
-
-std::string Count(int64_t number, std::string_view noun) {
-  return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
 }
 
 }  // namespace kerf::cli

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/files.h"
 
 namespace google::protobuf {
 class Message;
@@ -20,6 +22,8 @@ namespace kerf::cli {
 struct OutputFile {
   std::filesystem::path path;
   std::string contents;
+  // Appends what is too large to hold in memory.
+  std::function<absl::Status(PendingFile&)> append_rest;
 };
 
 // No file appears before all are written in full.
@@ -36,10 +40,5 @@ void PrintTable(std::vector<std::vector<std::string>> rows);
 
 // To stderr.
 void PrintWarnings(const v1::Report& report);
-
-// "97.5 MiB"
-std::string FormatBytes(int64_t bytes);
-// "1 op", "2 ops"
-std::string Count(int64_t number, std::string_view noun);
 
 }  // namespace kerf::cli

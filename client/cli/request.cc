@@ -87,6 +87,24 @@ absl::Status CheckHasInput(const caffe2::NetDef& net, const v1::TransformRequest
       Quote(graph->value(graph->inputs()[0]).name));
 }
 
+absl::Status AddCaffe2Net(const Flags& flags, Job& job) {
+  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net, ReadNet(flags.net));
+  KERF_ASSIGN_OR_RETURN(*job.request.mutable_caffe2_net(),
+                        caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
+  if (flags.weights.empty()) return absl::OkStatus();
+  KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
+  return CheckHasInput(net, job.request);
+}
+
+absl::Status AddOnnxModel(const Flags& flags, Job& job) {
+  if (!flags.weights.empty())
+    return Invalid("--weights is for Caffe2 nets; an ONNX model has its own");
+  const bool needs_digests = job.request.goal() == v1::GOAL_UNSPECIFIED;
+  KERF_ASSIGN_OR_RETURN(job.onnx, OnnxFile::Open(flags.net, needs_digests));
+  job.request.set_onnx_model(job.onnx->TakeModel());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
@@ -99,8 +117,8 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
       absl::StrSplit(text.substr(equals + 1), absl::MaxSplits(':', 1));
   v1::TensorBounds hint;
   hint.set_name(text.substr(0, equals));
-  hint.set_dtype(parts.second.empty() ? "float32" : absl::StripAsciiWhitespace(parts.second));
-  if (!DTypeNamed(hint.dtype()))
+  hint.set_dtype(absl::StripAsciiWhitespace(parts.second));
+  if (!hint.dtype().empty() && !DTypeNamed(hint.dtype()))
     return Invalid("%s is not a dtype, such as int64", Quote(hint.dtype()));
   if (parts.first.empty()) return hint;  // A scalar.
   for (const std::string_view dim : absl::StrSplit(parts.first, absl::ByAnyChar(",xX"))) {
@@ -109,6 +127,17 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
     hint.add_dims(size);
   }
   return hint;
+}
+
+absl::StatusOr<std::pair<std::string, int64_t>> ParseDimFlag(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const std::string_view name = absl::StripAsciiWhitespace(text.substr(0, equals));
+  int64_t bound = 0;
+  if (equals == std::string_view::npos || !IsValidName(name) ||
+      !absl::SimpleAtoi(text.substr(equals + 1), &bound) || bound < 0) {
+    return Invalid("%s is not NAME=N, such as height=1024", Quote(text));
+  }
+  return std::pair(std::string(name), bound);
 }
 
 absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
@@ -125,21 +154,21 @@ absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
   return range;
 }
 
-absl::StatusOr<Job> ReadJob(const Flags& flags) {
+absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   Job job;
   v1::TransformRequest& request = job.request;
-  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net, ReadNet(flags.net));
-  KERF_ASSIGN_OR_RETURN(*request.mutable_caffe2_net(),
-                        caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
+  request.set_goal(goal);
   if (!flags.spec.empty()) {
     KERF_ASSIGN_OR_RETURN(const std::string json, ReadFile(flags.spec));
     KERF_RETURN_IF_ERROR(Within(Quote(flags.spec.string()), ParseSpec(json, request)));
   }
   KERF_RETURN_IF_ERROR(AddHints(flags, request));
-  if (!flags.weights.empty()) {
-    KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
-    KERF_RETURN_IF_ERROR(CheckHasInput(net, request));
+  KERF_RETURN_IF_ERROR(IsOnnxPath(flags.net) ? AddOnnxModel(flags, job) : AddCaffe2Net(flags, job));
+  for (const std::string& text : flags.dims) {
+    KERF_ASSIGN_OR_RETURN(const auto dim, ParseDimFlag(text));
+    (*request.mutable_dim_bounds())[dim.first] = dim.second;
   }
+  request.set_freeze_initializers(flags.freeze_initializers);
   if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
   if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);
   for (const std::string& text : flags.block) {

@@ -32,9 +32,12 @@ void PrintJson(const v1::Report& report) {
   for (const v1::Report::Blob& blob : report.blobs()) {
     const v1::TensorBounds& bounds = blob.bounds();
     Json entry = {{"dtype", nullptr}, {"dims", nullptr}, {"kinds", nullptr}};
-    if (blob.reason().empty()) {
+    if (bounds.unranked()) {
       entry["dtype"] = bounds.dtype();
-      entry["dims"] = std::vector<int64_t>(bounds.dims().begin(), bounds.dims().end());
+    } else if (blob.reason().empty()) {
+      entry["dtype"] = bounds.dtype();
+      entry["dims"] = Json::array();
+      for (const int64_t dim : bounds.dims()) entry["dims"].push_back(dim < 0 ? Json() : Json(dim));
       entry["kinds"] = Json::array();
       for (const int kind : bounds.kinds()) entry["kinds"].push_back(KindName(kind));
     } else {
@@ -53,8 +56,11 @@ void PrintText(const v1::Report& report) {
     for (int i = 0; i < std::min(bounds.dims_size(), bounds.kinds_size()); ++i) {
       const bool constant = bounds.kinds(i) == v1::DIM_KIND_CONSTANT;
       dims.push_back(
-          absl::StrCat(constant ? "" : KindName(bounds.kinds(i)) + "<=", bounds.dims(i)));
+          bounds.dims(i) < 0
+              ? "unbounded"
+              : absl::StrCat(constant ? "" : KindName(bounds.kinds(i)) + "<=", bounds.dims(i)));
     }
+    if (bounds.unranked()) dims.emplace_back("...");
     rows.push_back(
         {bounds.name(), blob.reason().empty()
                             ? absl::StrCat(bounds.dtype(), "[", absl::StrJoin(dims, ","), "]")
@@ -66,8 +72,7 @@ void PrintText(const v1::Report& report) {
 }  // namespace
 
 absl::Status Shapes(const Flags& flags) {
-  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags));
-  job.request.set_goal(v1::GOAL_SHAPES);
+  KERF_ASSIGN_OR_RETURN(const Job job, ReadJob(flags, v1::GOAL_SHAPES));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
   KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));

@@ -34,6 +34,7 @@ absl::Status ReadInput(const std::string& name, const Json& entry, v1::Transform
   KERF_RETURN_IF_ERROR(CheckKeys(entry, {"dtype", "dims", "kinds"}));
   v1::TensorBounds& input = *request.add_inputs();
   KERF_RETURN_IF_ERROR(ReadTensor(name, entry, input));
+  if (!entry.contains("dtype")) input.clear_dtype();
   for (const Json& kind : entry.value("kinds", Json::array())) {
     v1::DimKind parsed{};
     if (!kind.is_string() ||
@@ -110,8 +111,8 @@ absl::Status ParseSpec(std::string_view json, v1::TransformRequest& request) {
                         SizeOf(spec.value("max_batch_size", Json(1)), "max_batch_size", 1));
   KERF_ASSIGN_OR_RETURN(const int64_t max_seq,
                         SizeOf(spec.value("max_seq_size", Json(1)), "max_seq_size", 1));
-  request.set_max_batch_size(max_batch);
-  request.set_max_seq_size(max_seq);
+  if (spec.contains("max_batch_size")) request.set_max_batch_size(max_batch);
+  if (spec.contains("max_seq_size")) request.set_max_seq_size(max_seq);
   KERF_RETURN_IF_ERROR(ReadSection(spec, "inputs", ReadInput, request));
   KERF_RETURN_IF_ERROR(ReadSection(spec, "devices", ReadDevice, request));
   return ReadSection(spec, "weights", ReadWeight, request);

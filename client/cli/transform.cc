@@ -1,4 +1,5 @@
 #include <iostream>
+#include <set>
 
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
@@ -31,32 +32,44 @@ void PrintHostOps(const v1::Report& report) {
 }
 
 void PrintSummary(const v1::Report& report) {
-  int64_t offloaded = 0;
+  std::set<int> offloaded;  // The ops of one ONNX function share a position.
   int64_t weight_bytes = 0;
   for (const v1::Report::Partition& partition : report.partitions()) {
-    offloaded += partition.ops_size();
+    offloaded.insert(partition.ops().begin(), partition.ops().end());
     weight_bytes += partition.weight_bytes();
   }
-  std::cout << Printable(report.model_id()) << ": " << offloaded << " of "
-            << Count(offloaded + report.host_ops_size(), "op") << " offloaded in "
+  std::set<int> all = offloaded;
+  for (const v1::Report::HostOp& op : report.host_ops()) {
+    offloaded.erase(op.net_pos());
+    all.insert(op.net_pos());
+  }
+  std::cout << Printable(report.model_id()) << ": " << offloaded.size() << " of "
+            << Count(std::ssize(all), "op") << " offloaded in "
             << Count(report.partitions_size(), "partition") << " with " << FormatBytes(weight_bytes)
             << " of weights\n";
   PrintHostOps(report);
 }
 
+WeightReaders WeightsOf(const Job& job) {
+  if (job.onnx) return job.onnx->weights();
+  WeightReaders readers;
+  for (const v1::Weight& weight : job.request.weights()) {
+    const auto tensor = job.weights.find(weight.name());
+    if (tensor != job.weights.end())
+      readers[weight.sha256()] = WeightReader::Of(tensor->second.bytes);
+  }
+  return readers;
+}
+
 // Only a first transform can tell which weights are offloaded. A second compiles them.
 absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& client,
                              const v1::Report& report) {
-  std::map<std::string_view, std::string_view> digests;
-  for (const v1::Weight& weight : job.request.weights()) digests[weight.name()] = weight.sha256();
-  std::map<std::string, std::string_view> held;
+  WeightReaders all = WeightsOf(job);
+  WeightReaders held;
+  // A spec may give a digest without the weight.
+  for (const std::string& digest : report.held_sha256()) held.insert(all.extract(digest));
   int64_t bytes = 0;
-  for (const std::string& name : report.held_weights()) {
-    const auto weight = job.weights.find(name);
-    if (weight == job.weights.end()) continue;  // The spec gave its digest.
-    held[std::string(digests[name])] = weight->second.bytes;
-    bytes += std::ssize(weight->second.bytes);
-  }
+  for (const auto& [digest, reader] : held) bytes += static_cast<int64_t>(reader.size);
   KERF_ASSIGN_OR_RETURN(
       const int64_t sent,
       client.UploadWeights(held, flags.affinity.empty() ? report.model_id() : flags.affinity));
@@ -72,26 +85,47 @@ absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& c
   return absl::OkStatus();
 }
 
+absl::Status CheckOutputNames(const Flags& flags) {
+  const bool onnx = IsOnnxPath(flags.net);
+  if (onnx != IsOnnxPath(flags.out)) {
+    return Invalid("cannot write %s: %s", Quote(flags.out.string()),
+                   onnx ? "a thin ONNX model must be named .onnx"
+                        : "the result is a Caffe2 net, .pb or .pbtxt; 'kerf convert' writes ONNX");
+  }
+  if (std::error_code error; onnx && std::filesystem::equivalent(flags.net, flags.out, error)) {
+    return Invalid("the thin model would replace %s, and so its weights; choose another -o",
+                   Quote(flags.net.string()));
+  }
+  if (!onnx) KERF_RETURN_IF_ERROR(EncodingOf(flags.out).status());
+  return flags.out_weights.empty() ? absl::OkStatus() : EncodingOf(flags.out_weights).status();
+}
+
+absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const std::string& bytes,
+                                                    Job& job) {
+  std::vector<OutputFile> files;
+  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net,
+                        caffe2::ParseNetDef(bytes, caffe2::Encoding::kBinary));
+  KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out).contents, EncodeNet(net, flags.out));
+  if (flags.out_weights.empty()) return files;
+  PruneInitNet(job.init_net, BlobsNeededBy(net));
+  KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out_weights).contents,
+                        EncodeNet(job.init_net, flags.out_weights));
+  return files;
+}
+
 }  // namespace
 
 absl::Status Transform(const Flags& flags) {
-  KERF_RETURN_IF_ERROR(EncodingOf(flags.out).status());
-  if (!flags.out_weights.empty()) KERF_RETURN_IF_ERROR(EncodingOf(flags.out_weights).status());
-  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags));
+  KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
+  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
   KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
-
-  std::vector<OutputFile> files;
-  KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net,
-                        caffe2::ParseNetDef(response.caffe2_net(), caffe2::Encoding::kBinary));
-  KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out).contents, EncodeNet(net, flags.out));
-  if (!flags.out_weights.empty()) {
+  KERF_ASSIGN_OR_RETURN(std::vector<OutputFile> files,
+                        job.onnx ? job.onnx->FilesFor(response.onnx_model(), flags.out)
+                                 : Caffe2Files(flags, response.caffe2_net(), job));
+  if (response.report().held_weights_size() > 0)
     KERF_RETURN_IF_ERROR(HandOverWeights(flags, job, *client, response.report()));
-    PruneInitNet(job.init_net, BlobsNeededBy(net));
-    KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out_weights).contents,
-                          EncodeNet(job.init_net, flags.out_weights));
-  }
   if (!flags.report.empty()) {
     KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.report).contents, ToJson(response.report()));
   }

@@ -51,6 +51,10 @@ void CheckCompatibility(std::string_view /*model*/) {
   throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, "only kerf transform can place ops on kerfd");
 }
 
+std::string InferTypes(std::string_view /*model*/) {
+  throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, "only kerf shapes can ask kerfd for types");
+}
+
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
   try {
     return std::make_unique<Remote>(model, weights);

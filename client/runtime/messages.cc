@@ -113,8 +113,11 @@ std::string EncodeAcquire(std::string_view payload, std::span<const HashedWeight
 ModelVersion DecodeAcquire(std::string_view response) {
   upb::Arena arena;
   const auto* message = Parse(kerf_v1_AcquireGraphResponse_parse_ex, response, arena);
-  return {std::string(View(kerf_v1_AcquireGraphResponse_model_name(message))),
-          std::string(View(kerf_v1_AcquireGraphResponse_model_version(message)))};
+  ModelVersion model{std::string(View(kerf_v1_AcquireGraphResponse_model_name(message))),
+                     std::string(View(kerf_v1_AcquireGraphResponse_model_version(message)))};
+  for (const upb_StringView name : Repeated(kerf_v1_AcquireGraphResponse_inputs, message))
+    model.inputs.emplace_back(View(name));
+  return model;
 }
 
 std::string EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs) {

@@ -22,6 +22,7 @@ struct HashedWeight {
 struct ModelVersion {
   std::string name;
   std::string version;
+  std::vector<std::string> inputs;
 };
 
 // Nothing if the bytes are not one of kerf's payloads.

@@ -22,6 +22,9 @@ class RemoteGraph {
   // Hashes `weights`, uploads those that the server lacks, and acquires the graph. Keeps no weight.
   RemoteGraph(Settings settings, std::string_view payload, std::span<const TensorView> weights);
 
+  // In the graph's order.
+  std::vector<std::string> InputNames() const { return lease_.load()->model.inputs; }
+
   // Lends each output to `sink`, in the graph's order.
   void Run(std::span<const TensorView> inputs, const std::function<void(const TensorView&)>& sink);
 

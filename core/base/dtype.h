@@ -22,13 +22,26 @@ enum class DType : uint8_t {
   kFloat64 = 11,
   kUInt32 = 12,
   kUInt64 = 13,
+  kBFloat16 = 16,
+  kFloat8E4M3FN = 17,
+  kFloat8E4M3FNUZ = 18,
+  kFloat8E5M2 = 19,
+  kFloat8E5M2FNUZ = 20,
+  kUInt4 = 21,
+  kInt4 = 22,
+  kFloat4E2M1 = 23,
+  kFloat8E8M0 = 24,
+  kUInt2 = 25,
+  kInt2 = 26,
 };
 
 struct DTypeInfo {
   DType dtype;
-  std::string_view name;            // As in NumPy.
-  std::string_view inference_name;  // As in the Open Inference Protocol.
-  int64_t size;
+  std::string_view name;  // As in NumPy and ml_dtypes.
+  // As in the Open Inference Protocol. Empty if that lacks the type, so that only weights and the
+  // inside of a partition can have it.
+  std::string_view inference_name;
+  int bits;
 };
 
 std::span<const DTypeInfo> AllDTypes();

@@ -85,4 +85,21 @@ std::string PercentDecode(std::string_view text) {
   return out;
 }
 
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return std::to_string(bytes) + " B";
+  double size = static_cast<double>(bytes) / 1024;
+  std::string_view prefixes = "KMGTPE";
+  while (size >= 1024) {
+    size /= 1024;
+    prefixes.remove_prefix(1);
+  }
+  std::array<char, 16> text{};
+  std::snprintf(text.data(), text.size(), "%.1f %ciB", size, prefixes[0]);
+  return text.data();
+}
+
+std::string Count(int64_t number, std::string_view noun) {
+  return std::to_string(number) + " " + std::string(noun) + (number == 1 ? "" : "s");
+}
+
 }  // namespace kerf

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -20,5 +21,11 @@ std::string Quote(std::string_view text);
 std::string PercentEncode(std::string_view text);
 // Leaves a malformed escape as it is.
 std::string PercentDecode(std::string_view text);
+
+// "97.5 MiB"
+std::string FormatBytes(int64_t bytes);
+
+// "1 op", "2 ops"
+std::string Count(int64_t number, std::string_view noun);
 
 }  // namespace kerf

@@ -47,22 +47,24 @@ absl::Status ImportArguments(const OperatorDef& op, Attrs& attrs) {
 void AddArgument(OperatorDef& op, std::string_view name, const Attr& value) {
   Argument& arg = *op.add_arg();
   arg.set_name(name);
-  std::visit(absl::Overload{
-                 [&](int64_t number) { arg.set_i(number); },
-                 [&](float number) { arg.set_f(number); },
-                 [&](const std::string& text) { arg.set_s(text); },
-                 [&](const std::vector<int64_t>& list) {
-                   arg.mutable_ints()->Assign(list.begin(), list.end());
-                 },
-                 [&](const std::vector<float>& list) {
-                   arg.mutable_floats()->Assign(list.begin(), list.end());
-                 },
-                 [&](const std::vector<std::string>& list) {
-                   arg.mutable_strings()->Assign(list.begin(), list.end());
-                 },
-                 [](const Tensor&) { throw std::logic_error("Caffe2 ops take no tensors"); },
-             },
-             value);
+  std::visit(
+      absl::Overload{
+          [&](int64_t number) { arg.set_i(number); },
+          [&](float number) { arg.set_f(number); },
+          [&](const std::string& text) { arg.set_s(text); },
+          [&](const std::vector<int64_t>& list) {
+            arg.mutable_ints()->Assign(list.begin(), list.end());
+          },
+          [&](const std::vector<float>& list) {
+            arg.mutable_floats()->Assign(list.begin(), list.end());
+          },
+          [&](const std::vector<std::string>& list) {
+            arg.mutable_strings()->Assign(list.begin(), list.end());
+          },
+          [](const Tensor&) { throw std::logic_error("Caffe2 ops take no tensors"); },
+          [](const OpaqueAttr&) { throw std::logic_error("Caffe2 ops take no ONNX attributes"); },
+      },
+      value);
 }
 
 std::vector<const NetDef*> NestedNets(const OperatorDef& op) {

@@ -37,7 +37,7 @@ struct Captures {
 
 absl::Status Capture(const OperatorDef& op, int depth, Captures& captures) {
   for (const NetDef* net : NestedNets(op)) {
-    if (depth == kMaxNesting) return Invalid("nets are nested more than %d deep", kMaxNesting);
+    if (depth == kMaxNesting) return Invalid("nets are nested more than %d deep (limits.nesting)", kMaxNesting);
     captures.has_nets = true;
     Names& touched = captures.touched;
     touched.insert(touched.end(), net->external_input().begin(), net->external_input().end());
@@ -80,9 +80,6 @@ class Importer {
   }
 
   absl::StatusOr<Graph> Import() && {
-    if (std::cmp_greater(net_.op_size(), kMaxOps)) {
-      return Invalid("the net has %d ops; the limit is %d", net_.op_size(), kMaxOps);
-    }
     std::vector<Captures> captures(net_.op_size());
     for (int i = 0; i < net_.op_size(); ++i) {
       KERF_RETURN_IF_ERROR(Capture(net_.op(i), 0, captures[i]));

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMaxTerms = 256;
 constexpr size_t kMaxDegree = 32;
 
-Dim Intractable() { return Dim(Symbol{"intractable", kUnbounded}); }
+constexpr std::string_view kUnknownSymbol = "unknown";
 
 size_t Degree(const Dim& dim) {
   size_t degree = 0;
@@ -51,6 +51,14 @@ Dim::Dim(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
 }
 
+Dim Dim::Unknown() { return Dim(Symbol{std::string(kUnknownSymbol), kUnbounded}); }
+
+bool Dim::is_unknown() const {
+  return std::ranges::any_of(terms(), [](const Term& term) {
+    return std::ranges::count(term.factors, kUnknownSymbol, &Symbol::name) > 0;
+  });
+}
+
 std::span<const Dim::Term> Dim::terms() const {
   if (is_constant()) return {};
   return *terms_;
@@ -61,6 +69,7 @@ int64_t Dim::bound() const {
   for (const Term& term : terms()) {
     int64_t product = term.coefficient;
     for (const Symbol& factor : term.factors) product = SaturatingMultiply(product, factor.bound);
+    if (product == kUnbounded) return kUnbounded;
     sum = SaturatingAdd(sum, product);
   }
   return sum;
@@ -105,7 +114,7 @@ std::string Dim::ToString() const {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
-  if (a.terms().size() + b.terms().size() > kMaxTerms) return Intractable();
+  if (a.terms().size() + b.terms().size() > kMaxTerms) return Dim::Unknown();
   std::vector<Dim::Term> terms(a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return {SaturatingAdd(a.constant_, b.constant_), std::move(terms)};
@@ -115,7 +124,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a == 1) return b;
   if (b == 1) return a;
   if (a.terms().size() * b.terms().size() > kMaxTerms || Degree(a) + Degree(b) > kMaxDegree)
-    return Intractable();
+    return Dim::Unknown();
   std::vector<Dim::Term> terms;
   for (const Dim::Term& x : a.terms()) {
     terms.push_back({x.factors, SaturatingMultiply(x.coefficient, b.constant_)});
@@ -128,6 +137,18 @@ Dim operator*(const Dim& a, const Dim& b) {
     terms.push_back({y.factors, SaturatingMultiply(y.coefficient, a.constant_)});
   }
   return {SaturatingMultiply(a.constant_, b.constant_), std::move(terms)};
+}
+
+std::optional<Dim> Subtract(const Dim& a, const Dim& b) {
+  int64_t offset = 0;
+  if (__builtin_sub_overflow(a.constant_, b.constant_, &offset)) return std::nullopt;
+  std::vector<Dim::Term> terms(a.terms().begin(), a.terms().end());
+  for (const Dim::Term& term : b.terms()) {
+    const auto like = std::ranges::find(terms, term.factors, &Dim::Term::factors);
+    if (like == terms.end() || like->coefficient < term.coefficient) return std::nullopt;
+    like->coefficient -= term.coefficient;
+  }
+  return Dim(offset, std::move(terms));
 }
 
 bool operator==(const Dim& a, const Dim& b) {

@@ -47,6 +47,10 @@ class Dim {
   Dim(int64_t size = 0) : constant_(size) {}  // NOLINT(google-explicit-constructor)
   explicit Dim(Symbol symbol);
 
+  // A size of which nothing is known. Two of these may differ, though they compare equal.
+  static Dim Unknown();
+
+  bool is_unknown() const;
   bool is_constant() const { return terms_ == nullptr; }
   // The size itself, for a constant.
   int64_t bound() const;
@@ -63,6 +67,8 @@ class Dim {
 
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator*(const Dim& a, const Dim& b);
+  // Nothing if a coefficient would be negative. The offset may be.
+  friend std::optional<Dim> Subtract(const Dim& a, const Dim& b);
   friend bool operator==(const Dim& a, const Dim& b);
 
  private:

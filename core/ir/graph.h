@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <variant>
 #include <vector>
@@ -21,16 +22,25 @@ inline constexpr NodeId kNoNode = -1;
 // ONNX's default domain is the empty string.
 inline constexpr std::string_view kCaffe2Domain = "caffe2";
 
+// A serialized ONNX attribute of a kind that kerf never looks into: a type, a sparse tensor, or a
+// tensor of strings.
+struct OpaqueAttr {
+  std::string bytes;
+
+  bool operator==(const OpaqueAttr&) const = default;
+};
+
 using Attr = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
-                          std::vector<std::string>, Tensor>;
+                          std::vector<std::string>, Tensor, OpaqueAttr>;
 using Attrs = std::map<std::string, Attr, std::less<>>;
 
 // A value is assigned once. Where the source re-uses a blob, several values share its name.
 struct Value {
   enum class Role : uint8_t {
-    kInput,   // Fed for each run.
-    kWeight,  // The same in every run.
-    kResult,  // Computed by a node.
+    kInput,    // Fed for each run.
+    kWeight,   // The same in every run.
+    kResult,   // Computed by a node.
+    kOmitted,  // The place of an optional output that is left out.
   };
 
   std::string name;
@@ -40,6 +50,13 @@ struct Value {
   // The elements of a small integer tensor, where they are known without running the net. They
   // are sizes, so they can follow the batch.
   std::optional<Shape> elements;
+  // For what a TensorType cannot describe, such as strings and sequences: the type in ONNX's text
+  // syntax, without shapes.
+  std::string opaque_type;
+  // For a small weight that is part of the structure. Each partition that reads it gets a copy.
+  std::shared_ptr<const Tensor> contents;
+
+  bool has_type() const { return type.has_value() || !opaque_type.empty(); }
 };
 
 // Whether the value's elements are known and the same in every run.
@@ -48,20 +65,30 @@ bool HasFixedElements(const Value& value);
 class Graph;
 
 struct Node {
+  // The inputs that are not left out.
+  auto reads() const {
+    return inputs | std::views::filter([](ValueId id) { return id != kNoValue; });
+  }
+
   std::string domain;
   std::string op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Attrs attrs;
-  // The op's index in the caller's net, or -1 if kerf made it.
+  // The op's index in the caller's net, or -1 if kerf made it. The ops of an ONNX function have the
+  // position of its call.
   int position = -1;
   // If not empty, why the op has effects that its inputs and outputs do not show. Pinned ops stay
   // on the host, in their order.
   std::string pinned;
   // Empty for the default device. Ops of different devices never share a partition.
   std::string device;
-  // The graphs that the op runs, by argument. Their inputs and outputs are outer blobs, by name.
+  // The graphs that the op runs, by argument. In Caffe2, their inputs and outputs are outer blobs,
+  // by name.
   std::map<std::string, std::shared_ptr<const Graph>> bodies;
+  // In ONNX: how many values the bodies read from outer scopes. Those are the last inputs of the
+  // node, and of each body.
+  int captures = 0;
 };
 
 // A typed graph in SSA form, for Caffe2 and ONNX ops alike. Nodes stand in an order in which they
@@ -89,6 +116,7 @@ class Graph {
   const std::vector<ValueId>& weights() const { return weights_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }
 
+  bool is_onnx() const { return !opsets_.empty(); }
   // The version of each ONNX domain that the nodes use.
   const std::map<std::string, int64_t>& opsets() const { return opsets_; }
   void SetOpset(const std::string& domain, int64_t version) { opsets_[domain] = version; }

@@ -119,8 +119,7 @@ class Parser {
 
   struct Definition {
     Label label;
-    std::optional<TensorType> type;
-    std::optional<Shape> elements;
+    Value value;
   };
 
   void ParseStatement() {
@@ -160,6 +159,7 @@ class Parser {
     if (in_.Accept("@")) node.position = in_.Number<int>();
     if (in_.Accept("pinned")) node.pinned = in_.String();
     if (in_.Accept("on ")) node.device = in_.String();
+    if (in_.Accept("captures")) node.captures = in_.Number<int>();
     while (in_.Accept("body")) {
       if (depth_ == kMaxNesting) in_.Fail("graphs are nested too deeply");
       const std::string name = in_.Name();
@@ -177,6 +177,7 @@ class Parser {
 
   Attr ParseAttr() {
     if (in_.Peek("\"")) return in_.String();
+    if (in_.Accept("opaque")) return OpaqueAttr{in_.String()};
     if (in_.Accept("[")) return in_.Numbers<int64_t>("]");
     if (in_.Accept("floats[")) return in_.Numbers<float>("]");
     if (in_.Accept("strings[")) return in_.List("]", [this] { return in_.String(); });
@@ -189,6 +190,7 @@ class Parser {
   TensorType ParseType(std::string_view dtype_name) {
     const std::optional<DType> dtype = DTypeNamed(dtype_name);
     if (!dtype) in_.Fail(Quote(dtype_name) + " is not an element type");
+    if (in_.Accept("[...]")) return {.dtype = dtype.value_or(DType::kFloat32), .ranked = false};
     return {dtype.value_or(DType::kFloat32), ParseShape()};
   }
 
@@ -226,10 +228,20 @@ class Parser {
   }
 
   Definition ParseDefinition() {
+    if (in_.Accept("_")) return {.value = {.role = Value::Role::kOmitted}};
     Definition definition{.label = ParseLabel()};
-    if (!in_.Accept(":")) return definition;
-    definition.type = ParseType(in_.Word());
-    if (in_.Accept("is")) definition.elements = ParseShape();
+    Value& value = definition.value;
+    if (in_.Accept("holds")) {
+      value.contents = std::make_shared<Tensor>(ParseElements(ParseType(in_.Word())));
+      value.type = value.contents->type();
+    } else if (in_.Accept(":")) {
+      if (in_.Peek("\"")) {
+        value.opaque_type = in_.String();
+      } else {
+        value.type = ParseType(in_.Word());
+      }
+      if (in_.Accept("is")) value.elements = ParseShape();
+    }
     return definition;
   }
 
@@ -241,8 +253,16 @@ class Parser {
   }
 
   void Bind(const Definition& definition, ValueId id) {
-    graph_.value(id).type = definition.type;
-    graph_.value(id).elements = definition.elements;
+    Value& value = graph_.value(id);
+    if (definition.value.role == Value::Role::kOmitted) {
+      if (value.role != Value::Role::kResult) in_.Fail("only a node's output can be left out");
+      value.role = Value::Role::kOmitted;
+      return;
+    }
+    value.type = definition.value.type;
+    value.elements = definition.value.elements;
+    value.opaque_type = definition.value.opaque_type;
+    value.contents = definition.value.contents;
     if (!values_.try_emplace(definition.label, id).second) {
       in_.Fail(Quote(definition.label.first) + " is defined twice");
     }

@@ -42,6 +42,8 @@ std::string Elements(const Tensor& tensor) {
 
 std::string Literal(const Tensor& tensor) { return tensor.type().ToString() + Elements(tensor); }
 
+std::string Literal(const OpaqueAttr& attr) { return "opaque" + Literal(attr.bytes); }
+
 std::string Name(const std::string& name) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; };
   return !name.empty() && std::ranges::all_of(name, plain) ? name : Literal(name);
@@ -69,10 +71,14 @@ class Printer {
  private:
   std::string Define(ValueId id) {
     const Value& value = graph_.value(id);
+    if (value.role == Value::Role::kOmitted) return "_";
     labels_[id] = "%" + Name(value.name);
     if (const int version = versions_[value.name]++; version > 0) {
       absl::StrAppend(&labels_[id], "#", version);
     }
+    if (value.contents) return absl::StrCat(labels_[id], " holds ", Literal(*value.contents));
+    if (!value.opaque_type.empty())
+      return absl::StrCat(labels_[id], ": ", Literal(value.opaque_type));
     if (!value.type) return labels_[id];
     return absl::StrCat(labels_[id], ": ", value.type->ToString(),
                         value.elements ? " is " + ToString(*value.elements) : "");
@@ -100,6 +106,7 @@ class Printer {
     if (node.position >= 0) absl::StrAppend(&text_, " @", node.position);
     if (!node.pinned.empty()) absl::StrAppend(&text_, " pinned ", Literal(node.pinned));
     if (!node.device.empty()) absl::StrAppend(&text_, " on ", Literal(node.device));
+    if (node.captures > 0) absl::StrAppend(&text_, " captures ", node.captures);
     for (const auto& [name, body] : node.bodies) {
       absl::StrAppend(&text_, " body ", Name(name), " {\n", PrintGraph(*body), "}");
     }

@@ -16,8 +16,9 @@ Graph CopyOf(const Graph& graph, const std::vector<bool>& keep) {
   std::vector<ValueId> copied(graph.values().size(), kNoValue);
   const auto link = [&](ValueId from, ValueId to) {
     copied[from] = to;
-    copy.value(to).type = graph.value(from).type;
-    copy.value(to).elements = graph.value(from).elements;
+    const NodeId producer = copy.value(to).producer;
+    copy.value(to) = graph.value(from);
+    copy.value(to).producer = producer;
   };
   for (const ValueId id : graph.inputs()) {
     if (keep[id]) link(id, copy.AddInput(graph.value(id).name));
@@ -59,9 +60,7 @@ Graph Pruned(const Graph& graph) {
   for (const ValueId id : graph.outputs()) needed[id] = true;
   for (const Node& node : std::views::reverse(graph.nodes())) {
     if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed[id]; })) continue;
-    for (const ValueId id : node.inputs) {
-      if (id != kNoValue) needed[id] = true;
-    }
+    for (const ValueId id : node.reads()) needed[id] = true;
   }
   return CopyOf(graph, needed);
 }
@@ -69,13 +68,18 @@ Graph Pruned(const Graph& graph) {
 Graph Anonymized(const Graph& graph) {
   std::map<std::string, Dim> numbered;
   Graph copy = Substituted(graph, [&](const Symbol& symbol) {
+    if (Dim(symbol).is_unknown()) return Dim(symbol);
     const Symbol next{absl::StrCat("d", numbered.size()), symbol.bound};
     return numbered.try_emplace(symbol.name, next).first->second;
   });
   for (ValueId id = 0; id < std::ssize(copy.values()); ++id) {
     copy.value(id).name = absl::StrCat("v", id);
   }
-  for (NodeId id = 0; id < copy.node_count(); ++id) copy.node(id).position = -1;
+  for (NodeId id = 0; id < copy.node_count(); ++id) {
+    Node& node = copy.node(id);
+    node.position = -1;
+    for (auto& [name, body] : node.bodies) body = std::make_shared<Graph>(Anonymized(*body));
+  }
   return copy;
 }
 

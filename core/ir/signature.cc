@@ -1,8 +1,10 @@
 #include "core/ir/signature.h"
 
 #include "absl/container/flat_hash_map.h"
+#include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include <algorithm>
 
 namespace kerf {
 namespace {
@@ -19,6 +21,9 @@ absl::Status CheckFits(const TensorView& tensor, const TensorType& type, std::st
     return Invalid("%s %s is %s, but the net was transformed for %s", role, Quote(tensor.name),
                    Describe(tensor.dtype, tensor.dims), type.ToString());
   };
+  if (tensor.dtype == type.dtype && !type.ranked && tensor.dims.size() <= kMaxRank) {
+    return absl::OkStatus();
+  }
   if (tensor.dtype != type.dtype || tensor.dims.size() != type.dims.size()) return mismatch();
   for (size_t axis = 0; axis < type.dims.size(); ++axis) {
     const Dim& dim = type.dims[axis];
@@ -47,14 +52,16 @@ Dim Evaluate(const Dim& dim, const Observations& seen) {
   });
 }
 
-// Solves for the symbol of each dimension of the form a*symbol+b.
+// Whether it has the form a*symbol+b.
+bool IsSolvable(const Dim& dim) { return dim.terms().size() == 1 && dim.terms()[0].factors.size() == 1; }
+
 absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
                                           std::span<const TensorView> tensors) {
   Observations seen;
   for (size_t i = 0; i < ports.size(); ++i) {
     for (size_t axis = 0; axis < ports[i].type.dims.size(); ++axis) {
       const Dim& dim = ports[i].type.dims[axis];
-      if (dim.terms().size() != 1 || dim.terms()[0].factors.size() != 1) continue;
+      if (!IsSolvable(dim)) continue;
       const Dim::Term& term = dim.terms()[0];
       const std::string& symbol = term.factors[0].name;
       const int64_t scaled = tensors[i].dims[axis] - dim.offset();
@@ -116,7 +123,7 @@ absl::StatusOr<std::vector<TensorView>> Signature::BindInputs(
                      Describe(tensor.dtype, tensor.dims), tensor.bytes.size());
     }
   }
-  KERF_RETURN_IF_ERROR(SolveSymbols(inputs, bound).status());
+  if (symbols_must_agree) KERF_RETURN_IF_ERROR(SolveSymbols(inputs, bound).status());
   return bound;
 }
 
@@ -125,6 +132,7 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> Signature::OutputDims(
   KERF_ASSIGN_OR_RETURN(const Observations seen, SolveSymbols(inputs, bound));
   std::vector<std::vector<int64_t>> all;
   for (const Port& output : outputs) {
+    if (!output.type.ranked) return Unsupported("output %s has no rank", Quote(output.name));
     std::vector<int64_t>& dims = all.emplace_back();
     for (const Dim& dim : output.type.dims) {
       const Dim size = Evaluate(dim, seen);
@@ -138,9 +146,23 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> Signature::OutputDims(
   return all;
 }
 
-int64_t Signature::WeightBytes() const {
+bool DeterminesOutputs(const Graph& graph) {
+  Observations solvable;
+  for (const ValueId id : graph.inputs()) {
+    if (!graph.value(id).type) return false;
+    for (const Dim& dim : graph.type(id).dims) {
+      if (IsSolvable(dim)) solvable[dim.terms()[0].factors[0].name] = {.size = 1};
+    }
+  }
+  return std::ranges::all_of(graph.outputs(), [&](ValueId id) {
+    const std::optional<TensorType>& type = graph.value(id).type;
+    return type && type->ranked && std::ranges::all_of(type->dims, [&](const Dim& dim) { return Evaluate(dim, solvable).is_constant(); });
+  });
+}
+
+int64_t WeightBytes(const Graph& graph) {
   Dim total;
-  for (const Port& weight : weights) total = total + weight.type.MaxBytes();
+  for (const ValueId id : graph.weights()) total = total + graph.type(id).MaxBytes();
   return total.bound();
 }
 

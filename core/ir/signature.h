@@ -27,12 +27,17 @@ struct Signature {
   absl::StatusOr<std::vector<std::vector<int64_t>>> OutputDims(
       std::span<const TensorView> bound) const;
 
-  int64_t WeightBytes() const;
-
   std::vector<Port> inputs;
   std::vector<Port> weights;
   std::vector<Port> outputs;
+  // ONNX Runtime lets dimensions of one name differ, and some exported models count on that.
+  bool symbols_must_agree = true;
 };
+
+int64_t WeightBytes(const Graph& graph);
+
+// Whether Signature::OutputDims has an answer for the graph.
+bool DeterminesOutputs(const Graph& graph);
 
 // Puts `given` in the order of `ports`, by name. Fails unless each port gets exactly one tensor, of
 // its element type and within its bounds. `role` names the ports in errors. Ignores the bytes.

@@ -12,7 +12,9 @@ std::string ToString(const Shape& shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ",", append), "]");
 }
 
-bool TensorType::is_static() const { return std::ranges::all_of(dims, &Dim::is_constant); }
+bool TensorType::is_static() const {
+  return ranked && std::ranges::all_of(dims, &Dim::is_constant);
+}
 
 std::vector<int64_t> TensorType::Bounds() const {
   std::vector<int64_t> bounds(dims.size());
@@ -20,10 +22,14 @@ std::vector<int64_t> TensorType::Bounds() const {
   return bounds;
 }
 
-int64_t TensorType::MaxBytes() const { return ByteSize(dtype, Bounds()).value_or(kUnbounded); }
+int64_t TensorType::MaxBytes() const {
+  const std::vector<int64_t> bounds = Bounds();
+  if (!ranked || std::ranges::count(bounds, kUnbounded) > 0) return kUnbounded;
+  return ByteSize(dtype, bounds).value_or(kUnbounded);
+}
 
 std::string TensorType::ToString() const {
-  return absl::StrCat(Info(dtype).name, kerf::ToString(dims));
+  return absl::StrCat(Info(dtype).name, ranked ? kerf::ToString(dims) : "[...]");
 }
 
 std::optional<std::vector<int64_t>> Tensor::Integers() const {

@@ -18,12 +18,14 @@ std::string ToString(const Shape& shape);
 struct TensorType {
   DType dtype = DType::kFloat32;
   Shape dims;
+  // If not, even the number of dimensions is decided at run time, and `dims` is empty.
+  bool ranked = true;
 
   bool is_static() const;
   std::vector<int64_t> Bounds() const;
   // The size at the bounds, or kUnbounded.
   int64_t MaxBytes() const;
-  // "float32[batch,16]"
+  // "float32[batch,16]", or "float32[...]" without a rank.
   std::string ToString() const;
 
   bool operator==(const TensorType&) const = default;

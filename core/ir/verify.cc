@@ -33,6 +33,9 @@ absl::Status VerifyValue(const Value& value, const SymbolBounds& symbols) {
   if (value.role == Value::Role::kWeight && !(value.type && value.type->is_static())) {
     return Invalid("is a weight without a static type");
   }
+  if (value.contents && !IsWellFormed(*value.contents)) {
+    return Invalid("has contents that do not fill its shape");
+  }
   if (value.elements && !(value.type && Product(value.type->dims) == std::ssize(*value.elements))) {
     return Invalid("has elements that do not fill its shape");
   }
@@ -55,8 +58,17 @@ absl::Status VerifyNode(const Graph& graph, NodeId id, std::vector<bool>& define
     }
     defined[output] = true;
   }
-  for (const auto& [name, body] : node.bodies)
+  if (node.captures < 0 || node.captures > std::ssize(node.inputs)) {
+    return Invalid("captures more values than it reads");
+  }
+  for (const ValueId input : std::span(node.inputs).last(node.captures)) {
+    if (input == kNoValue) return Invalid("captures a value that is left out");
+  }
+  for (const auto& [name, body] : node.bodies) {
+    if (node.captures > std::ssize(body->inputs()))
+      return Invalid("%s lacks its captures", Quote(name));
     KERF_RETURN_IF_ERROR(Within(Quote(name), Verify(*body)));
+  }
   for (const auto& [name, attr] : node.attrs) {
     const auto* tensor = std::get_if<Tensor>(&attr);
     if (tensor != nullptr && !IsWellFormed(*tensor)) {
@@ -75,7 +87,7 @@ absl::Status Verify(const Graph& graph) {
     if (const absl::Status status = VerifyValue(value, symbols); !status.ok()) {
       return Invalid("%s %s", Quote(value.name), status.message());
     }
-    defined.push_back(value.role != Value::Role::kResult);
+    defined.push_back(value.role == Value::Role::kInput || value.role == Value::Role::kWeight);
   }
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     if (const absl::Status status = VerifyNode(graph, id, defined); !status.ok()) {

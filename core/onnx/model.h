@@ -6,6 +6,10 @@
 #include "absl/status/statusor.h"
 #include "core/ir/graph.h"
 
+namespace onnx {
+class AttributeProto;
+}  // namespace onnx
+
 namespace kerf {
 
 // Serializes a graph of ONNX ops whose values have distinct names. As ONNXIFI wants, weights are
@@ -13,8 +17,10 @@ namespace kerf {
 // "kerf.weight.<input>" and "kerf.bound.<symbol>".
 std::string WriteOnnx(const Graph& graph);
 
-// Reads and verifies a model like those that WriteOnnx makes. Refuses all that the graph would not
-// represent, external data included, so writing the result again gives a model that opens no file.
+void WriteAttr(const std::string& name, const Attr& attr, onnx::AttributeProto& out);
+
+// Reads and verifies a model like those that WriteOnnx makes. Refuses external data and pinned ops,
+// so writing the result again gives a model that opens no file.
 absl::StatusOr<Graph> ReadOnnx(std::string_view bytes);
 
 inline constexpr std::string_view kWeightKeyPrefix = "kerf.weight.";

@@ -1,6 +1,9 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
+#include "core/base/name_pool.h"
 #include "core/onnx/model.h"
+#include "core/onnx/tensors.h"
+#include "core/onnx/types.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf {
@@ -8,21 +11,62 @@ namespace {
 
 constexpr int kIrVersion = 8;
 
-void WriteValueInfo(const Graph& graph, ValueId id, onnx::ValueInfoProto& info) {
-  info.set_name(graph.value(id).name);
-  onnx::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(static_cast<int>(graph.type(id).dtype));
-  onnx::TensorShapeProto& shape = *type.mutable_shape();
-  for (const Dim& dim : graph.type(id).dims) {
-    if (dim.is_constant()) {
-      shape.add_dim()->set_dim_value(dim.bound());
-    } else {
-      shape.add_dim()->set_dim_param(dim.ToString());
+// ONNX wants names distinct across scopes, so the values of bodies get new ones.
+class GraphWriter {
+ public:
+  void WriteMain(const Graph& graph, onnx::GraphProto& out) {
+    std::vector<std::string> names;
+    for (const Value& value : graph.values()) pool_.Reserve(names.emplace_back(value.name));
+    out.set_name("partition");
+    Write(graph, names, /*captures=*/0, out);
+  }
+
+ private:
+  void Write(const Graph& graph, const std::vector<std::string>& names, int captures,
+             onnx::GraphProto& out) {
+    const auto declare = [&](ValueId id, onnx::ValueInfoProto& info) {
+      info.set_name(names[id]);
+      if (graph.value(id).has_type())
+        WriteType(OnnxType::Of(graph.value(id)), *info.mutable_type());
+    };
+    for (const ValueId id : std::span(graph.inputs()).first(graph.inputs().size() - captures))
+      declare(id, *out.add_input());
+    for (const ValueId id : graph.weights()) declare(id, *out.add_input());
+    for (const Node& node : graph.nodes()) WriteNode(graph, node, names, *out.add_node());
+    for (const ValueId id : graph.outputs()) declare(id, *out.add_output());
+  }
+
+  void WriteNode(const Graph& graph, const Node& node, const std::vector<std::string>& names,
+                 onnx::NodeProto& out) {
+    out.set_op_type(node.op);
+    if (!node.domain.empty()) out.set_domain(node.domain);
+    const std::span inputs(node.inputs);
+    for (const ValueId id : inputs.first(inputs.size() - node.captures))
+      out.add_input(id == kNoValue ? "" : names[id]);
+    for (const ValueId id : node.outputs)
+      out.add_output(graph.value(id).role == Value::Role::kOmitted ? "" : names[id]);
+    for (const auto& [name, attr] : node.attrs) WriteAttr(name, attr, *out.add_attribute());
+    for (const auto& [name, body] : node.bodies) {
+      std::vector<std::string> inner;
+      for (const Value& value : body->values()) inner.push_back(pool_.Take(value.name));
+      for (int i = 0; i < node.captures; ++i) {
+        inner[std::span(body->inputs()).last(node.captures)[i]] =
+            names[inputs.last(node.captures)[i]];
+      }
+      onnx::AttributeProto& attribute = *out.add_attribute();
+      attribute.set_name(name);
+      attribute.set_type(onnx::AttributeProto::GRAPH);
+      attribute.mutable_g()->set_name(name);
+      Write(*body, inner, node.captures, *attribute.mutable_g());
     }
   }
-}
 
-void WriteAttr(const Attr& attr, onnx::AttributeProto& out) {
+  NamePool pool_;
+};
+
+}  // namespace
+
+void WriteAttr(const std::string& name, const Attr& attr, onnx::AttributeProto& out) {
   using Proto = onnx::AttributeProto;
   const auto write = absl::Overload{
       [&](int64_t number) {
@@ -50,28 +94,16 @@ void WriteAttr(const Attr& attr, onnx::AttributeProto& out) {
         return Proto::STRINGS;
       },
       [&](const Tensor& tensor) {
-        out.mutable_t()->set_data_type(static_cast<int>(tensor.dtype));
-        out.mutable_t()->mutable_dims()->Assign(tensor.dims.begin(), tensor.dims.end());
-        out.mutable_t()->set_raw_data(tensor.bytes);
+        WriteTensor(tensor, *out.mutable_t());
         return Proto::TENSOR;
+      },
+      [&](const OpaqueAttr& opaque) {
+        return out.ParseFromString(opaque.bytes) ? out.type() : Proto::UNDEFINED;
       },
   };
   out.set_type(std::visit(write, attr));
+  out.set_name(name);
 }
-
-void WriteNode(const Graph& graph, const Node& node, onnx::NodeProto& out) {
-  out.set_op_type(node.op);
-  if (!node.domain.empty()) out.set_domain(node.domain);
-  for (const ValueId id : node.inputs) out.add_input(id == kNoValue ? "" : graph.value(id).name);
-  for (const ValueId id : node.outputs) out.add_output(graph.value(id).name);
-  for (const auto& [name, attr] : node.attrs) {
-    onnx::AttributeProto& attribute = *out.add_attribute();
-    attribute.set_name(name);
-    WriteAttr(attr, attribute);
-  }
-}
-
-}  // namespace
 
 std::string WriteOnnx(const Graph& graph) {
   onnx::ModelProto model;
@@ -82,12 +114,7 @@ std::string WriteOnnx(const Graph& graph) {
     opset.set_domain(domain);
     opset.set_version(version);
   }
-  onnx::GraphProto& out = *model.mutable_graph();
-  out.set_name("partition");
-  for (const ValueId id : graph.inputs()) WriteValueInfo(graph, id, *out.add_input());
-  for (const ValueId id : graph.weights()) WriteValueInfo(graph, id, *out.add_input());
-  for (const Node& node : graph.nodes()) WriteNode(graph, node, *out.add_node());
-  for (const ValueId id : graph.outputs()) WriteValueInfo(graph, id, *out.add_output());
+  GraphWriter().WriteMain(graph, *model.mutable_graph());
 
   std::map<std::string, std::string> metadata;
   for (const ValueId id : graph.weights()) {

@@ -151,7 +151,7 @@ Tensor ConstantFillValue(const Op& op) {
   if (dtype == DType::kFloat64) return Tensor::Of<double>(dtype, {}, {op.Float("value", 0)});
   // The low bytes come first.
   Tensor value = Tensor::Of<int64_t>(dtype, {}, {op.Int("value", 0)});
-  value.bytes.resize(Info(dtype).size);
+  value.bytes.resize(Info(dtype).bits / 8);
   return value;
 }
 

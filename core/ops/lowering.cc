@@ -58,7 +58,7 @@ ValueId Lowering::Filled(const Shape& dims, Tensor element) {
 }
 
 ValueId Lowering::Zeros(const Shape& dims, DType dtype) {
-  return Filled(dims, {dtype, {}, std::string(Info(dtype).size, '\0')});
+  return Filled(dims, {dtype, {}, std::string(Info(dtype).bits / 8, '\0')});
 }
 
 ValueId Lowering::Counting(ValueId count) {

@@ -11,7 +11,7 @@ namespace {
 
 absl::StatusOr<int64_t> SizeOf(DType dtype, std::span<const int64_t> dims) {
   if (dims.size() > kMaxRank) {
-    return Invalid("it has %d dimensions; the limit is %d", dims.size(), kMaxRank);
+    return Invalid("it has %d dimensions; the limit is %d (limits.rank)", dims.size(), kMaxRank);
   }
   if (const std::optional<int64_t> size = ByteSize(dtype, dims)) return *size;
   return Invalid("%s has a negative dimension or is too large; give each dimension's largest size",
@@ -28,9 +28,6 @@ absl::Status CheckHint(const Hint& hint) {
 
 absl::Status CheckWeight(const WeightInfo& weight) {
   KERF_ASSIGN_OR_RETURN(const int64_t size, SizeOf(weight.dtype, weight.dims));
-  if (std::cmp_greater(size, kMaxWeightBytes)) {
-    return Invalid("it has %d bytes; the limit is %d", size, kMaxWeightBytes);
-  }
   if (!weight.values) return absl::OkStatus();
   if (std::ssize(*weight.values) != size) {
     return Invalid("its values do not fill %s", Describe(weight.dtype, weight.dims));
@@ -46,6 +43,9 @@ absl::Status CheckWeight(const WeightInfo& weight) {
 absl::Status CheckSpec(const Spec& spec) {
   if (spec.max_batch_size < 1 || spec.max_seq_size < 1) {
     return Invalid("max_batch_size and max_seq_size must be at least 1");
+  }
+  for (const auto& [name, bound] : spec.dims.named) {
+    if (bound < 0) return Invalid("the bound for dimension %s is negative", Quote(name));
   }
   absl::flat_hash_map<std::string_view, const WeightInfo*> weights;
   for (const WeightInfo& weight : spec.weights) {
@@ -63,7 +63,7 @@ absl::Status CheckSpec(const Spec& spec) {
     const auto found = weights.find(hint.name);
     if (found == weights.end()) continue;
     const WeightInfo& weight = *found->second;
-    if (hint.dtype != weight.dtype || hint.dims != weight.dims) {
+    if ((!hint.dtype_assumed && hint.dtype != weight.dtype) || hint.dims != weight.dims) {
       return Invalid("the hint for %s says %s, but the weight of that name is %s; drop one of them",
                      Quote(hint.name), Describe(hint.dtype, hint.dims),
                      Describe(weight.dtype, weight.dims));

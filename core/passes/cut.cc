@@ -36,6 +36,7 @@ void OrderHostOps(const Graph& graph, const Placement& placement, Dependencies& 
     if (!node.pinned.empty()) dependencies.Add(std::exchange(last_pinned, id), id);
     for (const auto* values : {&node.inputs, &node.outputs}) {
       for (const ValueId value : *values) {
+        if (value == kNoValue) continue;
         Blob& blob = blobs[graph.value(value).name];
         if (blob.versions == 1 && graph.value(value).type) continue;
         dependencies.Add(std::exchange(blob.last_user, id), id);
@@ -44,13 +45,44 @@ void OrderHostOps(const Graph& graph, const Placement& placement, Dependencies& 
   }
 }
 
+// An op on weights alone is ready at once, and so lands in the first stage. Its result would then
+// travel on every run, where the stage of its reader could fold it into a weight.
+void MoveWeightOpsToReaders(const Graph& graph, const Dependencies& dependencies,
+                            std::vector<Stage>& stages) {
+  std::vector<size_t> stage_of(graph.nodes().size());
+  for (size_t i = 0; i < stages.size(); ++i) {
+    for (const NodeId id : std::exchange(stages[i].nodes, {})) stage_of[id] = i;
+  }
+  std::vector<bool> on_weights;
+  for (const Node& node : graph.nodes()) {
+    on_weights.push_back(std::ranges::all_of(node.reads(), [&](ValueId id) {
+      const Value& value = graph.value(id);
+      return value.producer == kNoNode ? value.role == Value::Role::kWeight
+                                       : on_weights[value.producer];
+    }));
+  }
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    const std::vector<NodeId>& readers = dependencies.followers[id];
+    const int backend = stages[stage_of[id]].backend;
+    if (!on_weights[id] || readers.empty() || backend == kHost) continue;
+    const NodeId first =
+        std::ranges::min(readers, {}, [&](NodeId reader) { return stage_of[reader]; });
+    if (stages[stage_of[first]].backend == backend &&
+        graph.node(first).device == graph.node(id).device) {
+      stage_of[id] = stage_of[first];
+    }
+  }
+  for (NodeId id = 0; id < graph.node_count(); ++id) stages[stage_of[id]].nodes.push_back(id);
+  std::erase_if(stages, [](const Stage& stage) { return stage.nodes.empty(); });
+}
+
 }  // namespace
 
 std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
   const size_t count = graph.nodes().size();
   Dependencies dependencies{std::vector<std::vector<NodeId>>(count), std::vector<int>(count)};
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    for (const ValueId input : graph.node(id).inputs) {
+    for (const ValueId input : graph.node(id).reads()) {
       dependencies.Add(graph.value(input).producer, id);
     }
   }
@@ -84,6 +116,7 @@ std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
     }
     ready.erase(next);
   }
+  MoveWeightOpsToReaders(graph, dependencies, stages);
   return stages;
 }
 

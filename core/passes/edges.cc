@@ -8,13 +8,13 @@ namespace kerf {
 Edges::Edges(const Graph& graph, EdgeRule rule)
     : graph_(graph), rule_(std::move(rule)), readers_(graph.values().size()) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    for (const ValueId input : graph.node(id).inputs) readers_[input].push_back(id);
+    for (const ValueId input : graph.node(id).reads()) readers_[input].push_back(id);
   }
 }
 
 std::string Edges::WhyNot(ValueId id, Direction direction) const {
   const Value& value = graph_.value(id);
-  const absl::Status verdict = value.type ? rule_(*value.type, direction) : absl::OkStatus();
+  const absl::Status verdict = value.has_type() ? rule_(value, direction) : absl::OkStatus();
   if (verdict.ok()) return "";
   return absl::StrCat(Quote(value.name), " cannot cross a partition's edge: ", verdict.message());
 }
@@ -48,7 +48,7 @@ void Edges::Enforce(Placement& placement) const {
   while (!unchecked.empty()) {
     const Node& node = graph_.node(unchecked.back());
     unchecked.pop_back();
-    for (const ValueId id : node.inputs) host_needs(id);
+    for (const ValueId id : node.reads()) host_needs(id);
     for (const ValueId id : node.outputs) host_has(id);
   }
 }

@@ -12,8 +12,8 @@ namespace kerf {
 
 enum class Direction : uint8_t { kIn, kOut };
 
-// Whether the host can pass a tensor into a partition or take it out of one; if not, why.
-using EdgeRule = std::function<absl::Status(const TensorType&, Direction)>;
+// Whether the host can pass a typed value into a partition or take it out of one; if not, why.
+using EdgeRule = std::function<absl::Status(const Value&, Direction)>;
 
 // Keeps tensors that the host cannot pass, such as Caffe2's bools, on one side of the edge.
 class Edges {

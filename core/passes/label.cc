@@ -8,7 +8,7 @@
 namespace kerf {
 namespace {
 
-std::string FormatRanges(const std::vector<NodeId>& ascending) {
+std::string FormatRanges(const std::vector<int>& ascending) {
   std::string text;
   for (size_t first = 0, last = 0; first < ascending.size(); first = ++last) {
     while (last + 1 < ascending.size() && ascending[last + 1] == ascending[last] + 1) ++last;
@@ -20,8 +20,8 @@ std::string FormatRanges(const std::vector<NodeId>& ascending) {
 
 }  // namespace
 
-WeightDigests::WeightDigests(const Spec& spec) {
-  for (const WeightInfo& weight : spec.weights) {
+WeightDigests::WeightDigests(std::span<const WeightInfo> weights) {
+  for (const WeightInfo& weight : weights) {
     if (weight.digest) digests_.emplace(weight.name, *weight.digest);
   }
 }
@@ -52,8 +52,9 @@ void WeightDigests::HashInto(const Graph& graph, Hasher& hasher) const {
   }
 }
 
-void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigests& digests,
-                     const TransformOptions& options, std::span<const Backend* const> backends) {
+void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_id,
+                     const WeightDigests& digests, const TransformOptions& options,
+                     std::span<const Backend* const> backends) {
   int position = 0;
   for (Partition& partition : plan.partitions) {
     const Graph& graph = partition.lowered.graph;
@@ -62,14 +63,15 @@ void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigest
     hasher.Field(PrintGraph(Anonymized(graph))).Field(NamesDigest(graph).hex());
     hasher.Field(backend).Field(options.weights_version);
     digests.HashInto(graph, hasher);
-    if (options.hold_weights) partition.held = digests.KnownOf(graph);
+    if (options.hold_weights || source.is_onnx()) partition.held = digests.KnownOf(graph);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
     partition.payload = Payload{.model_id = model_id,
                                 .position = position++,
                                 .backend = backend,
                                 .affinity = options.affinity.empty() ? model_id : options.affinity,
-                                .ops = FormatRanges(partition.nodes),
+                                .ops = FormatRanges(PositionsOf(source, partition.nodes)),
+                                .from_onnx = source.is_onnx(),
                                 .graph = graph,
                                 .held = partition.held}
                             .Serialize();

@@ -15,7 +15,8 @@ namespace kerf {
 // The digests that a request gives.
 class WeightDigests {
  public:
-  explicit WeightDigests(const Spec& spec);
+  WeightDigests() = default;
+  explicit WeightDigests(std::span<const WeightInfo> weights);
 
   // In the order of graph.weights(); nothing unless all are known.
   std::optional<std::vector<Digest>> Of(const Graph& graph) const;
@@ -30,7 +31,8 @@ class WeightDigests {
 
 // Gives each partition its payload and ids. Caffe2 keys its own graph map on model_id and net_pos
 // alone, so net_pos ends in a digest of the partition, its tensors' names and its weights.
-void LabelPartitions(Plan& plan, const std::string& model_id, const WeightDigests& digests,
-                     const TransformOptions& options, std::span<const Backend* const> backends);
+void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_id,
+                     const WeightDigests& digests, const TransformOptions& options,
+                     std::span<const Backend* const> backends);
 
 }  // namespace kerf

@@ -13,13 +13,15 @@ namespace {
 class Lowerer {
  public:
   Lowerer(const Graph& source, ModelFormat format) : source_(source), format_(format) {
-    if (format == ModelFormat::kOnnx) target_.SetOpset("", ops::kOpset);
+    if (format != ModelFormat::kOnnx) return;
+    const auto imported = source.opsets().find("");
+    target_.SetOpset("", imported == source.opsets().end() ? ops::kOpset : imported->second);
   }
 
   absl::Status Add(const Node& node) {
     std::vector<ValueId> results;
     try {
-      results = format_ == ModelFormat::kOnnx ? ToOnnx(node) : Copy(node);
+      results = format_ == ModelFormat::kOnnx && !source_.is_onnx() ? ToOnnx(node) : Copy(node);
     } catch (const ops::OpError& error) {
       return absl::UnimplementedError(error.what());
     }
@@ -34,11 +36,11 @@ class Lowerer {
   void Return(ValueId id) {
     ValueId output = Translate(id);
     // Only inputs, weights and earlier outputs have types, and ONNX wants outputs distinct.
-    if (target_.value(output).type) {
+    if (target_.value(output).has_type()) {
       output = target_.AddNode({.op = "Identity", .inputs = {output}}, {""}).outputs[0];
     }
     target_.value(output).name = source_.value(id).name;
-    target_.value(output).type = source_.type(id);
+    CopyType(id, output);
     target_.AddOutput(output);
     outputs_.push_back(id);
   }
@@ -68,17 +70,42 @@ class Lowerer {
   }
 
   std::vector<ValueId> Copy(const Node& node) {
-    Node copy{.domain = node.domain, .op = node.op, .attrs = node.attrs, .position = node.position};
-    for (const ValueId input : node.inputs) copy.inputs.push_back(Translate(input));
-    return target_.AddNode(std::move(copy), std::vector<std::string>(node.outputs.size())).outputs;
+    Node copy = node;
+    copy.device.clear();
+    for (ValueId& input : copy.inputs) input = input == kNoValue ? kNoValue : Translate(input);
+    if (source_.is_onnx()) ImportOpsets(node);
+    std::vector<ValueId> outputs =
+        target_.AddNode(std::move(copy), std::vector<std::string>(node.outputs.size())).outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      target_.value(outputs[i]).role = source_.value(node.outputs[i]).role;
+    }
+    return outputs;
+  }
+
+  // Only those that are used, so that the source's other imports do not change a fingerprint.
+  void ImportOpsets(const Node& node) {
+    target_.SetOpset(node.domain, source_.opsets().at(node.domain));
+    for (const auto& [name, body] : node.bodies) {
+      for (const Node& inner : body->nodes()) ImportOpsets(inner);
+    }
+  }
+
+  void CopyType(ValueId original, ValueId lowered) {
+    target_.value(lowered).type = source_.value(original).type;
+    target_.value(lowered).opaque_type = source_.value(original).opaque_type;
   }
 
   ValueId Translate(ValueId id) {
     const auto [entry, is_new] = translated_.try_emplace(id);
     if (!is_new) return entry->second;
     const Value& value = source_.value(id);
+    if (value.contents) {
+      Node constant{.op = "Constant", .attrs = {{"value", *value.contents}}};
+      return entry->second = target_.AddNode(std::move(constant), {value.name}).outputs[0];
+    }
     entry->second = value.role == Value::Role::kWeight ? target_.AddWeight(value.name, value.type)
-                                                       : target_.AddInput(value.name, value.type);
+                                                       : target_.AddInput(value.name);
+    CopyType(id, entry->second);
     // The reader of a NetDef infers its shapes again.
     if (format_ == ModelFormat::kNetDef) target_.value(entry->second).elements = value.elements;
     arguments_.emplace_back(entry->second, id);
@@ -116,7 +143,7 @@ class Lowerer {
 std::vector<int> CountReads(const Graph& graph) {
   std::vector<int> reads(graph.values().size());
   for (const Node& node : graph.nodes()) {
-    for (const ValueId id : node.inputs) ++reads[id];
+    for (const ValueId id : node.reads()) ++reads[id];
   }
   for (const ValueId id : graph.outputs()) ++reads[id];
   return reads;

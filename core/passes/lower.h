@@ -27,9 +27,10 @@ std::vector<int> CountReads(const Graph& graph);
 std::vector<ValueId> ReadElsewhere(const Graph& graph, std::span<const NodeId> nodes,
                                    std::span<const int> reads);
 
-// Makes a graph in `format` that returns `outputs` and holds only what those need. The nodes must
-// have lowerings and types, and stand in an order in which they can run. Takes time in proportion
-// to the nodes, not the graph. Returns UNIMPLEMENTED if a lowering gives up.
+// Makes a graph in `format`, which must be ONNX for ONNX ops, that returns `outputs` and holds only
+// what those need. The nodes must have lowerings and types, and stand in an order in which they can
+// run. Takes time in proportion to the nodes, not the graph. Returns UNIMPLEMENTED if a lowering
+// gives up.
 absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
                               std::span<const ValueId> outputs, ModelFormat format);
 

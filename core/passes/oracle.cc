@@ -11,7 +11,7 @@ namespace kerf {
 
 absl::Status Oracle::Ask(int backend, const Graph& graph) {
   const Target& target = targets_[backend];
-  if (Signature::Of(graph).WeightBytes() > target.traits.max_graph_bytes) {
+  if (WeightBytes(graph) > target.traits.max_graph_bytes) {
     return Attribute(backend, Unsupported("a graph's weights may have at most %d bytes",
                                           target.traits.max_graph_bytes));
   }

@@ -5,12 +5,14 @@
 
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/onnx/ops/rows.h"
 #include "core/ops/op_def.h"
 
 namespace kerf {
 namespace {
 
 bool HasIndependentRows(const Graph& graph, const Node& node) {
+  if (graph.is_onnx()) return onnx_ops::HasIndependentRows(graph, node);
   const ops::OpDef& def = *ops::FindOp(node);
   try {
     return def.rows_independent && def.rows_independent(ops::Op(graph, node));
@@ -24,7 +26,8 @@ bool HasIndependentRows(const Graph& graph, const Node& node) {
 bool VariesByRows(const TensorType& type) {
   if (type.dims.empty()) return false;
   const Dim& rows = type.dims[0];
-  return rows.offset() == 0 && rows.terms().size() == 1 && rows.terms()[0].factors.size() == 1 &&
+  return rows.bound() != kUnbounded && rows.offset() == 0 && rows.terms().size() == 1 &&
+         rows.terms()[0].factors.size() == 1 &&
          std::all_of(type.dims.begin() + 1, type.dims.end(), std::mem_fn(&Dim::is_constant));
 }
 
@@ -32,8 +35,14 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
   std::set<std::string> symbols;
   for (const std::span<const ValueId> values : {std::span<const ValueId>(node.inputs), results}) {
     for (const ValueId id : values) {
+      if (id == kNoValue) continue;
       const Value& value = graph.value(id);
-      const TensorType& type = graph.type(id);
+      if (!value.type)
+        return Unsupported("it has fixed shapes, and %s has none", Quote(value.name));
+      const TensorType& type = *value.type;
+      if (type.MaxBytes() == kUnbounded) {
+        return Unsupported("it has fixed shapes, and %s has no bound", Quote(value.name));
+      }
       if (value.elements && !HasFixedElements(value)) {
         return Unsupported("it has fixed shapes, and %s holds a real size", Quote(value.name));
       }
@@ -45,10 +54,11 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
       symbols.insert(type.dims[0].terms()[0].factors[0].name);
     }
   }
+  if (!node.bodies.empty()) return Unsupported("it has fixed shapes, and a subgraph's may vary");
   if (symbols.empty()) return absl::OkStatus();
   const auto varies = [&](ValueId id) { return !graph.type(id).is_static(); };
   const auto has_rows = [&](ValueId id) { return varies(id) || HasFixedElements(graph.value(id)); };
-  if (symbols.size() == 1 && std::ranges::any_of(node.inputs, varies) &&
+  if (symbols.size() == 1 && std::ranges::any_of(node.reads(), varies) &&
       std::ranges::all_of(results, has_rows) && HasIndependentRows(graph, node)) {
     return absl::OkStatus();
   }

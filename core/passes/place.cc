@@ -1,5 +1,8 @@
 #include "core/passes/place.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "absl/strings/str_cat.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -17,28 +20,36 @@ std::string WhyNotOffloadable(const Graph& graph, NodeId id, const PlacementRule
   if (rules.blocked[id]) return "it is on the blocklist";
   if (!node.pinned.empty()) return node.pinned;
   if (!rules.gaps.of_node[id].empty()) return rules.gaps.of_node[id];
-  const ops::OpDef& def = *ops::FindOp(node);
-  if (!def.lower) return "kerf has no lowering for this op type";
-  if (def.is_lookup && !rules.offload_lookups) {
-    return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
+  if (const ops::OpDef* def = ops::FindOp(node)) {
+    if (!def->lower) return "kerf has no lowering for this op type";
+    if (def->is_lookup && !rules.offload_lookups) {
+      return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
+    }
   }
   for (const ValueId output : node.outputs) {
     const Value& value = graph.value(output);
-    if (reads[output] > 0 && !value.type) return Quote(value.name) + " is read but holds no tensor";
+    if (reads[output] > 0 && !value.has_type())
+      return Quote(value.name) + " is read but holds no tensor";
   }
-  return "";
+  const auto typed = [&](ValueId value) { return graph.value(value).has_type(); };
+  return std::ranges::any_of(node.outputs, typed) ? "" : "it has no results";
 }
 
 absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const ValueId> results,
                          const BackendTraits& traits) {
+  if (graph.is_onnx() && traits.format != ModelFormat::kOnnx) {
+    return Unsupported("it takes only Caffe2's ops");
+  }
   if (!traits.op_types.empty() && !traits.op_types.contains(node.op)) {
     return Unsupported("it does not take this op type");
   }
   for (const std::span<const ValueId> values : {std::span<const ValueId>(node.inputs), results}) {
     for (const ValueId id : values) {
-      const DType dtype = graph.type(id).dtype;
-      if (traits.dtypes.empty() || traits.dtypes.contains(dtype)) continue;
-      return Unsupported("it does not take %s", Info(dtype).name);
+      if (traits.dtypes.empty() || id == kNoValue) continue;
+      const Value& value = graph.value(id);
+      if (value.type && traits.dtypes.contains(value.type->dtype)) continue;
+      return Unsupported("it does not take %s",
+                         value.type ? Info(value.type->dtype).name : value.opaque_type);
     }
   }
   return traits.fixed_shapes ? CheckPaddable(graph, node, results) : absl::OkStatus();
@@ -48,7 +59,10 @@ absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> read
                         Oracle& oracle) {
   const Node& node = graph.node(id);
   std::vector<ValueId> results = ReadElsewhere(graph, {&id, 1}, reads);
-  if (results.empty()) results = {node.outputs[0]};
+  if (results.empty()) {
+    results = {*std::ranges::find_if(node.outputs,
+                                     [&](ValueId value) { return graph.value(value).has_type(); })};
+  }
   const BackendTraits& traits = oracle.traits(backend);
   KERF_RETURN_IF_ERROR(oracle.Attribute(backend, CheckTraits(graph, node, results, traits)));
   KERF_ASSIGN_OR_RETURN(const Lowered lowered, Lower(graph, {&id, 1}, results, traits.format));
@@ -70,22 +84,24 @@ absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, std::span<const
 
 }  // namespace
 
-absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph, const Blocklist& blocklist) {
+absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph,
+                                                   std::span<const std::string> source_ops,
+                                                   const Blocklist& blocklist) {
   // How many more ranges start than end at each position.
-  std::vector<int64_t> opened(graph.nodes().size() + 1);
+  std::vector<int64_t> opened(source_ops.size() + 1);
   for (const auto& [first, last] : blocklist.positions) {
-    if (first < 0 || first > last || last >= graph.node_count()) {
+    if (first < 0 || first > last || last >= std::ssize(source_ops)) {
       return Invalid("cannot block ops %d to %d: the net has %d ops, numbered from 0", first, last,
-                     graph.node_count());
+                     source_ops.size());
     }
     ++opened[first];
     --opened[last + 1];
   }
+  std::partial_sum(opened.begin(), opened.end(), opened.begin());
   std::vector<bool> blocked;
-  int64_t open = 0;
-  for (NodeId id = 0; id < graph.node_count(); ++id) {
-    open += opened[id];
-    blocked.push_back(open > 0 || blocklist.op_types.contains(graph.node(id).op));
+  for (const Node& node : graph.nodes()) {
+    blocked.push_back(opened[node.position] > 0 || blocklist.op_types.contains(node.op) ||
+                      blocklist.op_types.contains(source_ops[node.position]));
   }
   return blocked;
 }

@@ -20,8 +20,11 @@ struct Place {
 };
 using Placement = std::vector<Place>;  // By node.
 
-// By node: whether the blocklist names it. Fails on a position that the net does not have.
-absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph, const Blocklist& blocklist);
+// By node: whether the blocklist names it. `source_ops` are the op types of the caller's net, by
+// position. Fails on a position that the net does not have.
+absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph,
+                                                   std::span<const std::string> source_ops,
+                                                   const Blocklist& blocklist);
 
 struct PlacementRules {
   const std::vector<bool>& blocked;

@@ -4,16 +4,19 @@
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/passes/cut.h"
+#include "core/base/text.h"
+#include "core/ir/signature.h"
 
 namespace kerf {
 namespace {
 
 class Planner {
  public:
-  Planner(const Graph& graph, Placement placement, int64_t min_ops, const EdgeRule& edge_rule,
+  Planner(const Graph& graph, Placement placement, const TransformOptions& options, const EdgeRule& edge_rule,
           Oracle& oracle)
       : graph_(graph),
-        min_ops_(min_ops),
+        min_ops_(options.min_ops),
+run_bytes_(options.limits.run_bytes),
         edges_(graph, edge_rule),
         oracle_(oracle),
         reads_(CountReads(graph)) {
@@ -68,21 +71,27 @@ class Planner {
     if (outputs.empty()) return partition;
     KERF_ASSIGN_OR_RETURN(partition.lowered,
                           Lower(graph_, nodes, outputs, oracle_.traits(backend).format));
-    if (MaxBytes(partition.lowered.inputs) > kMaxRunInputBytes) {
-      return Unsupported("its inputs could pass the %d MiB that one run may have",
-                         kMaxMessageBytes >> 20);
+    // A request has more in it than its tensors' elements.
+    if (MaxBytes(partition.lowered.inputs) > run_bytes_ - (run_bytes_ / 256)) {
+      return Unsupported("its inputs could pass the %s that one run may have (limits.run_bytes)", FormatBytes(run_bytes_));
     }
-    if (MaxBytes(outputs) > kMaxRunOutputBytes) {
-      return Unsupported("its outputs could pass the %d MiB that one run may return",
-                         kMaxRunOutputBytes >> 20);
+    if (MaxBytes(outputs) > kMaxMessageBytes) {
+      return Unsupported("its outputs could pass the %s that one run may return", FormatBytes(kMaxMessageBytes));
+    }
+    if (!oracle_.traits(backend).returns_shapes && !DeterminesOutputs(partition.lowered.graph)) {
+      return oracle_.Attribute(backend, Unsupported("it returns no shapes, and the inputs' do not determine the outputs'"));
     }
     KERF_RETURN_IF_ERROR(oracle_.Ask(backend, partition.lowered.graph));
     return partition;
   }
 
+  // Tensors without a bound are left to the check on each run.
   int64_t MaxBytes(std::span<const ValueId> values) const {
     Dim total;
-    for (const ValueId id : values) total = total + graph_.type(id).MaxBytes();
+    for (const ValueId id : values) {
+      const std::optional<TensorType>& type = graph_.value(id).type;
+      if (type && type->MaxBytes() != kUnbounded) total = total + type->MaxBytes();
+    }
     return total.bound();
   }
 
@@ -130,6 +139,7 @@ class Planner {
 
   const Graph& graph_;
   int64_t min_ops_;
+  int64_t run_bytes_;
   Edges edges_;
   Oracle& oracle_;
   std::vector<int> reads_;
@@ -139,9 +149,29 @@ class Planner {
 
 }  // namespace
 
-absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, int64_t min_ops,
+std::vector<int> PositionsOf(const Graph& graph, std::span<const NodeId> nodes) {
+  std::vector<int> positions;
+  for (const NodeId id : nodes) positions.push_back(graph.node(id).position);
+  std::ranges::sort(positions);
+  positions.erase(std::ranges::unique(positions).begin(), positions.end());
+  return positions;
+}
+
+std::vector<ValueId> UnboundedIn(const Graph& graph, const Partition& partition) {
+  std::vector<ValueId> values = partition.lowered.inputs;
+  for (const NodeId id : partition.nodes) {
+    values.insert(values.end(), graph.node(id).outputs.begin(), graph.node(id).outputs.end());
+  }
+  std::erase_if(values, [&](ValueId id) {
+    const Value& value = graph.value(id);
+    return value.type ? value.type->MaxBytes() != kUnbounded : value.opaque_type.empty();
+  });
+  return values;
+}
+
+absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, const TransformOptions& options,
                               const EdgeRule& edge_rule, Oracle& oracle) {
-  return Planner(graph, std::move(placement), min_ops, edge_rule, oracle).Run();
+  return Planner(graph, std::move(placement), options, edge_rule, oracle).Run();
 }
 
 }  // namespace kerf

@@ -11,7 +11,8 @@ absl::Status VerifyPlan(const Graph& graph, const Plan& plan) {
   const auto pass_on = [&](const std::vector<ValueId>& inputs,
                            const std::vector<ValueId>& outputs) {
     for (const ValueId id : inputs) {
-      if (!available[id]) return Invalid("%s is needed too early", Quote(graph.value(id).name));
+      if (id != kNoValue && !available[id])
+        return Invalid("%s is needed too early", Quote(graph.value(id).name));
     }
     for (const ValueId id : outputs) available[id] = true;
     return absl::OkStatus();

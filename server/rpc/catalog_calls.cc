@@ -42,6 +42,7 @@ absl::StatusOr<GraphCache::Lease> AcquireGraph(Service& service,
   response.set_model_name(acquired.version->name().ToString());
   response.set_model_version(acquired.version->id);
   response.set_fingerprint(acquired.version->fingerprint.hex());
+  for (const Port& input : acquired.version->signature.inputs) response.add_inputs(input.name);
   return std::move(acquired.lease);
 }
 
@@ -64,7 +65,7 @@ absl::Status ListGraphs(Service& service, const v1::ListGraphsRequest& /*request
         graph->set_backend(version->engine.name());
         graph->set_compiled(state.compiled);
         graph->set_leases(state.leases);
-        graph->set_weight_bytes(version->signature.WeightBytes());
+        graph->set_weight_bytes(WeightBytes(version->payload.graph));
       }
       entry.set_version(version->id);
       entry.set_latest(version == versions.back());

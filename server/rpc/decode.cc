@@ -17,7 +17,10 @@ absl::StatusOr<DType> DecodeDType(std::string_view name, std::string_view blob) 
 
 absl::StatusOr<Hint> DecodeHint(const v1::TensorBounds& bounds) {
   Hint hint{.name = bounds.name(), .dims = {bounds.dims().begin(), bounds.dims().end()}};
-  KERF_ASSIGN_OR_RETURN(hint.dtype, DecodeDType(bounds.dtype(), bounds.name()));
+  hint.dtype_assumed = bounds.dtype().empty();
+  if (!hint.dtype_assumed) {
+    KERF_ASSIGN_OR_RETURN(hint.dtype, DecodeDType(bounds.dtype(), bounds.name()));
+  }
   for (const int kind : bounds.kinds()) {
     if (!v1::DimKind_IsValid(kind)) return Invalid("%s has an unknown kind", Quote(hint.name));
     hint.kinds.push_back(static_cast<DimKind>(kind));
@@ -53,6 +56,10 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   TransformOptions options;
   options.spec.max_batch_size = OneIfUnset(request.max_batch_size());
   options.spec.max_seq_size = OneIfUnset(request.max_seq_size());
+  if (request.max_batch_size() != 0) options.spec.dims.batch = request.max_batch_size();
+  if (request.max_seq_size() != 0) options.spec.dims.seq = request.max_seq_size();
+  options.spec.dims.named.insert(request.dim_bounds().begin(), request.dim_bounds().end());
+  options.freeze_initializers = request.freeze_initializers();
   options.model_id = request.model_id();
   options.backend = request.backend();
   options.min_ops = OneIfUnset(request.min_ops());

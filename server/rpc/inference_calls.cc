@@ -48,7 +48,7 @@ absl::StatusOr<std::string> PackContents(const inference::InferTensorContents& c
     case DType::kUInt64:  return Pack<uint64_t>(contents.uint64_contents());
     case DType::kFloat32: return Pack<float>(contents.fp32_contents());
     case DType::kFloat64: return Pack<double>(contents.fp64_contents());
-    case DType::kFloat16: break;
+    default: break;
   }
   // clang-format on
   return Invalid("its datatype must be sent in raw_input_contents");

@@ -14,7 +14,7 @@ class CatalogTest : public testing::Test {
     const Graph graph = GraphOf(R"(opset "" 17 input %x: int32[1] weight %w: int32[1]
                                    %y: int32[1] = )" +
                                 op + "(%x, %w) return %y");
-    return Payload{"m", 0, backend, "m", "4-6", graph}.Serialize();
+    return Payload{"m", 0, backend, "m", "4-6", false, graph}.Serialize();
   }
 
   Digest Upload(std::string_view bytes) {

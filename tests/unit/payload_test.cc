@@ -20,7 +20,7 @@ weight %w: float32[2]
 return %y
 )";
 
-Payload Example() { return {"model:a", 3, "ort", "group", "1-2", GraphOf(kGraph)}; }
+Payload Example() { return {"model:a", 3, "ort", "group", "1-2", false, GraphOf(kGraph)}; }
 
 TEST(PayloadTest, RoundTripsAndIsAnOnnxModel) {
   const std::string bytes = Example().Serialize();

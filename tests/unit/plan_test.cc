@@ -40,7 +40,7 @@ TransformOptions Options() {
 absl::StatusOr<Transformed> Transform(const std::vector<std::string>& lines,
                                       const Backend& backend = FakeBackend(),
                                       const TransformOptions& options = Options()) {
-  return TransformCaffe2(Net(lines), options, {{&backend}});
+  return kerf::Transform({ModelFormat::kNetDef, Net(lines)}, options, {{&backend}});
 }
 
 // "[0 2] 1 [3]": partitions in brackets.

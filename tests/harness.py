@@ -11,7 +11,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("KERF_BUILD", ROOT / "build"))
 PATIENCE = 120  # Seconds after which a wait counts as a hang.
 
@@ -115,7 +115,7 @@ class Host:
     def __init__(self, library):
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed in close)
         self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("host_process.py"))],
+            [sys.executable, str(ROOT / "tests/e2e/host_process.py")],
             env={**os.environ, "LD_LIBRARY_PATH": str(BUILD / "lib/kerf" / library)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

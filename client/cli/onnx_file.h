@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/cli/output.h"
+#include "client/client.h"
+
+namespace onnx {
+class NodeProto;
+class TensorProto;
+}  // namespace onnx
+
+namespace kerf::cli {
+
+// An ONNX model, taken apart into the structure that the service needs and the weights. Weights
+// that are external data stay on disk.
+class OnnxFile {
+ public:
+  // Without `digests`, reads no external weight and keeps none.
+  static absl::StatusOr<std::unique_ptr<OnnxFile>> Open(const std::filesystem::path& path,
+                                                        bool digests);
+
+  // Serialized, with a digest mark in place of each weight's elements.
+  std::string TakeModel() { return std::move(model_); }
+  const WeightReaders& weights() const { return weights_; }
+
+  // The files that hold `thin`, a model that the service returned, with its marked weights put
+  // back. They must not outlive this.
+  absl::StatusOr<std::vector<OutputFile>> FilesFor(const std::string& thin,
+                                                   const std::filesystem::path& out) const;
+
+ private:
+  OnnxFile(std::filesystem::path path, bool digests) : path_(std::move(path)), digests_(digests) {}
+
+  absl::Status TakeOutWeights(onnx::NodeProto& node);
+  absl::Status TakeOut(onnx::TensorProto& tensor);
+  absl::Status BringIn(onnx::TensorProto& tensor);
+
+  std::filesystem::path path_;
+  bool digests_;
+  std::string model_;
+  WeightReaders weights_;
+  std::deque<std::string> embedded_;  // What the readers of embedded weights point to.
+  std::set<std::string> external_;    // The digests of the others.
+  std::set<std::filesystem::path> data_files_;
+  uint64_t brought_in_ = 0;
+};
+
+}  // namespace kerf::cli

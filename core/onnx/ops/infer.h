@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "core/backend.h"
+#include "core/onnx/types.h"
+#include "core/passes/infer_shapes.h"
+
+namespace kerf::onnx_ops {
+
+// Gives types to the results of a graph of ONNX ops whose inputs and weights have theirs. A size
+// that nothing bounds is a symbol without a bound.
+//
+// Models often declare the shapes of one example run, so `declared`, by value, counts only for ops
+// that nobody can infer, and for sizes that the user has bounded by name.
+absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> declared,
+                                      std::span<const Backend* const> backends);
+
+}  // namespace kerf::onnx_ops

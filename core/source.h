@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/backend.h"
+#include "core/options.h"
+#include "core/passes/infer_shapes.h"
+#include "core/passes/label.h"
+#include "core/passes/plan.h"
+
+namespace kerf {
+
+// A net as a typed graph.
+struct Analysis {
+  Graph graph;
+  // The op types of the caller's net, by position.
+  std::vector<std::string> source_ops;
+  // The weights that stand for ONNX's Constant ops, by the op's position.
+  std::map<int, ValueId> constant_ops;
+  WeightDigests digests;
+  // By node: whether the blocklist names it.
+  std::vector<bool> blocked;
+  ShapeGaps gaps;
+  std::vector<std::string> warnings;
+  // If the options ask for it: file names, and the text of the graph after each pass.
+  std::vector<std::pair<std::string, std::string>> dumps;
+};
+
+// The caller's net, and the steps of a transform that depend on its format. They are called in
+// this order, each at most once. Any of them may add warnings.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Sets the graph, source_ops, constant_ops and digests.
+  virtual absl::Status Import(Analysis& analysis) = 0;
+  // Types the graph's values, and sets the gaps.
+  virtual absl::Status InferShapes(std::span<const Backend* const> backends,
+                                   Analysis& analysis) = 0;
+  // The id that the net gives itself, or empty.
+  virtual std::string model_id() const = 0;
+  // The EdgeRule of the runtime that hosts this format.
+  virtual absl::Status CheckCrossesEdge(const Value& value, Direction direction) const = 0;
+  // The serialized net with an Onnxifi op for each partition.
+  virtual absl::StatusOr<std::string> Export(const Plan& plan, Analysis& analysis) = 0;
+};
+
+}  // namespace kerf

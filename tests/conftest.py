@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from harness import Kerfd
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr[2]}"
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    monkeypatch.delenv("KERF_SERVER", raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def kerfd(tmp_path):
+    """A server of the test's own."""
+    with Kerfd(tmp_path / "kerfd") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_kerfd(tmp_path_factory):
+    """A server for tests that do not look at its state."""
+    with Kerfd(tmp_path_factory.mktemp("shared")) as server:
+        yield server
