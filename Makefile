@@ -18,9 +18,13 @@ export CCACHE_BASEDIR := $(CURDIR)
 export PYTHONDONTWRITEBYTECODE := 1
 export KERF_BUILD := $(abspath $(BUILD))
 
+CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
+  -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
 SOURCES = $(shell find backends client core server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build demo demo-onnx bench test test-unit test-e2e test-ort lint docs format clean configure
+.PHONY: build demo demo-onnx bench test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
+  fuzz soak lint docs format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -44,6 +48,33 @@ test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
 
 test-ort: build $(ONNX)/.installed $(PYPI)/.installed
 	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
+
+sanitize: sanitize-threads sanitize-memory
+
+sanitize-threads: $(BUILD)/threads/.$(notdir $(DEV))
+	cmake --build $(<D) --parallel $(JOBS) --target kerf_state_tests
+	$(<D)/tests/kerf_state_tests --gtest_brief=1 --gtest_repeat=5
+
+# The prebuilt libraries do not mark their containers' spare room.
+sanitize-memory fuzz: export ASAN_OPTIONS = detect_container_overflow=0
+sanitize-memory: $(BUILD)/memory/.$(notdir $(DEV))
+	cmake --build $(<D) --parallel $(JOBS) --target kerf_state_tests kerf_tests
+	ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
+
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= caffe2_import onnx_import payload run_request text_form
+fuzz: $(BUILD)/memory/.$(notdir $(DEV)) build $(CAFFE2)/.installed $(ONNX)/.installed
+	cmake --build $(<D) --parallel $(JOBS) --target kerf_fuzzers
+	PYTHONPATH=tests:tests/e2e $(CAFFE2)/bin/python tests/fuzz/seed_caffe2.py $(BUILD)/fuzz
+	PYTHONPATH=tests:tests/ort $(ONNX)/bin/python tests/fuzz/seed_onnx.py $(BUILD)/fuzz
+	PYTHONPATH=tests:tests/ort $(ONNX)/bin/python tests/fuzz/seed_runs.py $(BUILD)/fuzz
+	echo $(FUZZ_TARGETS) | tr ' ' '\n' | KERF_FUZZ_STORE=$(BUILD)/fuzz/kerfd/store xargs -P $(JOBS) -I{} \
+	  $(<D)/tests/fuzz_{} -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 -verbosity=0 \
+	  -print_final_stats=1 -artifact_prefix=$(BUILD)/fuzz/{}- $(BUILD)/fuzz/{}
+
+# In a mount namespace of its own, where it can have a small disk.
+soak: build $(ONNX)/.installed
+	PYTHONPATH=tests:tests/ort unshare --map-root-user --mount $(ONNX)/bin/python tests/soak.py
 
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
@@ -70,10 +101,16 @@ clean:
 configure: $(BUILD)/.$(notdir $(DEV))
 $(BUILD)/.$(notdir $(DEV)): $(DEV)/.installed
 	rm -f $(BUILD)/.dev-*
-	env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -B $(BUILD) -G Ninja \
-	  -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O2 -DCMAKE_PREFIX_PATH=$(DEV) \
-	  -DCMAKE_C_COMPILER=$(DEV)/bin/gcc -DCMAKE_CXX_COMPILER=$(DEV)/bin/g++ \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache -DCMAKE_LINKER_TYPE=MOLD
+	$(CONFIGURE) -B $(BUILD) -DCMAKE_CXX_FLAGS_RELEASE=-O2 \
+	  -DCMAKE_C_COMPILER=$(DEV)/bin/gcc -DCMAKE_CXX_COMPILER=$(DEV)/bin/g++
+	touch $@
+
+$(BUILD)/threads/.$(notdir $(DEV)): SANITIZERS = thread
+$(BUILD)/memory/.$(notdir $(DEV)): SANITIZERS = address,undefined,fuzzer-no-link
+$(BUILD)/threads/.$(notdir $(DEV)) $(BUILD)/memory/.$(notdir $(DEV)): $(DEV)/.installed
+	$(CONFIGURE) -B $(@D) -DCMAKE_CXX_FLAGS_RELEASE='-O1 -gline-tables-only' \
+	  -DCMAKE_C_COMPILER=$(DEV)/bin/clang -DCMAKE_CXX_COMPILER=$(DEV)/bin/clang++ \
+	  -DKERF_SANITIZE=$(SANITIZERS)
 	touch $@
 
 $(DEV)/.installed: FILE = environment.yml

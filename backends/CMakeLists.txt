@@ -1,4 +1,4 @@
-add_library(kerf_backends STATIC onnxifi/library.cc onnxifi/loader.cc padding.cc)
+add_library(kerf_backends STATIC onnxifi/library.cc onnxifi/loader.cc padding.cc resources.cc)
 target_link_libraries(kerf_backends PUBLIC kerf_core PRIVATE ${CMAKE_DL_LIBS})
 
 # The sources that make an ONNXIFI library of a provider, in foxi's layout or in ONNX's.
@@ -12,11 +12,12 @@ target_compile_definitions(kerf_provider_onnx_layout PRIVATE KERF_ONNX_LAYOUT)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
-add_library(kerf_ort OBJECT ort/provider.cc ort/session.cc)
+add_library(kerf_ort STATIC
+  ort/allocator.cc ort/artifact.cc ort/guards.cc ort/session.cc ort/watchdog.cc)
 target_include_directories(kerf_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-target_link_libraries(kerf_ort PUBLIC kerf_core ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY})
+target_link_libraries(kerf_ort PUBLIC kerf_backends ONNX::onnx ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY})
 
-kerf_onnxifi_library(kerf_ort_backend)
+kerf_onnxifi_library(kerf_ort_backend ort/provider.cc)
 target_link_libraries(kerf_ort_backend PRIVATE kerf_ort kerf_provider)
 
 kerf_onnxifi_library(kerf_local_onnxifi ort/local_stage.c)

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/backend.h"
+#include "core/base/cancel.h"
 #include "core/ir/graph.h"
 
 namespace kerf {
@@ -16,7 +17,8 @@ class CompiledGraph {
   virtual ~CompiledGraph() = default;
 
   // `inputs` must have passed Signature::BindInputs. Safe to call concurrently.
-  virtual absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs) const = 0;
+  virtual absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
+                                                  const RunControl& control) const = 0;
 };
 
 // A backend that can also compile. It must outlive its graphs.
@@ -25,6 +27,14 @@ class Engine : public Backend {
   // `weights` are in the order of graph.weights(), and need only last for the call.
   virtual absl::StatusOr<std::unique_ptr<CompiledGraph>> Compile(
       const Graph& graph, std::span<const std::string_view> weights) const = 0;
+
+  // Compile in two steps, which different processes may take: see kerfSaveArtifactFunction. Both
+  // fail unless the backend saves artifacts.
+  virtual bool saves_artifacts() const = 0;
+  virtual absl::Status SaveArtifact(const Graph& graph, std::span<const std::string_view> weights,
+                                    const std::string& folder) const = 0;
+  virtual absl::StatusOr<std::unique_ptr<CompiledGraph>> LoadArtifact(
+      const Graph& graph, const std::string& folder, std::span<const std::string> files) const = 0;
 };
 
 }  // namespace kerf

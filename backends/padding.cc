@@ -12,7 +12,8 @@ class PaddedGraph final : public CompiledGraph {
   PaddedGraph(std::unique_ptr<CompiledGraph> fixed, Signature signature)
       : fixed_(std::move(fixed)), signature_(std::move(signature)) {}
 
-  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs) const override {
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
+                                          const RunControl& control) const override {
     KERF_ASSIGN_OR_RETURN(auto real_dims, signature_.OutputDims(inputs));
     std::vector<Tensor> padded(inputs.size());
     std::vector<TensorView> views;
@@ -22,7 +23,7 @@ class PaddedGraph final : public CompiledGraph {
       padded[i].bytes.resize(type.MaxBytes());
       views.push_back({inputs[i].name, type.dtype, padded[i].dims, padded[i].bytes});
     }
-    KERF_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, fixed_->Run(views));
+    KERF_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, fixed_->Run(views, control));
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i].dims = std::move(real_dims[i]);
       outputs[i].bytes.resize(outputs[i].type().MaxBytes());

@@ -1,5 +1,7 @@
+add_library(kerf_credentials STATIC credentials.cc)
+
 add_library(kerf_client STATIC client.cc)
-target_link_libraries(kerf_client PUBLIC kerf_base kerf_service_proto absl::statusor)
+target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service_proto absl::statusor)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
@@ -10,11 +12,14 @@ add_executable(kerf cli/main.cc)
 target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)
 
 find_library(NGHTTP2_LIBRARY libnghttp2.a REQUIRED)
+# A shared OpenSSL would be the host's, or would become the host's.
+find_library(STATIC_SSL_LIBRARY libssl.a REQUIRED)
+find_library(STATIC_CRYPTO_LIBRARY libcrypto.a REQUIRED)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
 add_library(kerf_runtime STATIC ${runtime_sources})
 target_link_libraries(kerf_runtime
-  PUBLIC kerf_base
-  PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} Threads::Threads)
+  PUBLIC kerf_base kerf_credentials
+  PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} ${STATIC_SSL_LIBRARY} ${STATIC_CRYPTO_LIBRARY} Threads::Threads)
 
 # The host's C++ library may be older than ours, so this brings its own, hidden.
 kerf_onnxifi_library(kerf_remote_onnxifi onnxifi/provider.cc)

@@ -2,6 +2,9 @@
 
 #include <grpcpp/grpcpp.h>
 
+#include <fstream>
+#include <sstream>
+
 #include "core/base/address.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
@@ -19,32 +22,50 @@ constexpr int kPingMilliseconds = 10'000;
 absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   std::string message = Printable(status.error_message());
+  if (message.find("larger than max") != std::string::npos) message += " (limits.net_bytes)";
   if (code != absl::StatusCode::kUnavailable) return {code, message};
   // gRPC's text is a chain of causes, and the last is the one that helps.
   if (const size_t colon = message.rfind(": "); colon != std::string::npos)
     message.erase(0, colon + 2);
-  return Error(code, "cannot reach kerfd at %s: %s; start kerfd, or correct the address",
-               Printable(address), message);
+  return Error(
+      code,
+      "cannot reach kerfd at %s: %s; start kerfd, or check the address and the KERF_TLS variables",
+      Printable(address), message);
 }
 
-void SetAffinity(grpc::ClientContext& context, std::string_view key) {
-  if (!key.empty()) context.AddMetadata("kerf-affinity", PercentEncode(key.substr(0, kMaxIdBytes)));
+absl::StatusOr<std::string> ReadPem(const char* variable, const std::string& path) {
+  if (path.empty()) return "";
+  std::ostringstream text;
+  if (text << std::ifstream(path).rdbuf()) return text.str();
+  return Invalid("%s, %s, cannot be read", variable, Quote(path));
 }
 
-template <typename Request, typename Response>
-absl::StatusOr<Response> Unary(const std::shared_ptr<grpc::Channel>& channel,
-                               const std::string& address,
-                               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                            Response*),
-                               const Request& request, std::string_view affinity = "") {
-  grpc::ClientContext context;
-  SetAffinity(context, affinity);
-  Response response;
-  KERF_RETURN_IF_ERROR(FromGrpc((Stub(channel).*method)(&context, request, &response), address));
-  return response;
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ChannelCredentials(
+    const Credentials& credentials) {
+  if (!credentials.uses_tls()) return grpc::InsecureChannelCredentials();
+  grpc::SslCredentialsOptions pem;
+  KERF_ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem("KERF_TLS_CA", credentials.ca));
+  KERF_ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem("KERF_TLS_CERT", credentials.certificate));
+  KERF_ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem("KERF_TLS_KEY", credentials.key));
+  return grpc::SslCredentials(pem);
 }
 
 }  // namespace
+
+void Client::AddHeaders(grpc::ClientContext& context, std::string_view affinity) const {
+  if (!affinity.empty())
+    context.AddMetadata("kerf-affinity", PercentEncode(affinity.substr(0, kMaxIdBytes)));
+  if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+}
+
+template <typename Method, typename Request, typename Response>
+absl::StatusOr<Response> Client::Unary(Method method, const Request& request, Response response,
+                                       std::string_view affinity) const {
+  grpc::ClientContext context;
+  AddHeaders(context, affinity);
+  KERF_RETURN_IF_ERROR(FromGrpc((Stub(channel_).*method)(&context, request, &response), address_));
+  return response;
+}
 
 WeightReader WeightReader::Of(std::string_view bytes) {
   return {bytes.size(), [bytes](uint64_t offset, size_t size) {
@@ -62,7 +83,7 @@ absl::Status WeightReader::ForEachPiece(
   return absl::OkStatus();
 }
 
-absl::StatusOr<Client> Client::For(const std::string& address) {
+absl::StatusOr<Client> Client::For(const std::string& address, const Credentials& credentials) {
   if (!IsWellFormedAddress(address)) {
     return Invalid("the server's address, %s, must be HOST:PORT or unix:PATH", Quote(address));
   }
@@ -73,12 +94,17 @@ absl::StatusOr<Client> Client::For(const std::string& address) {
   // The libraries connect directly, and both must reach the same server.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   const std::string target = IsUnixAddress(address) ? address : "dns:///" + address;
-  return Client(grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments),
-                address);
+  if (IsUnixAddress(address)) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, HostOf(address));
+  KERF_ASSIGN_OR_RETURN(const auto transport, ChannelCredentials(credentials));
+  return Client(grpc::CreateCustomChannel(target, transport, arguments), address,
+                credentials.authorization);
 }
 
-Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address)
-    : channel_(std::move(channel)), address_(std::move(address)) {}
+Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address,
+               std::string authorization)
+    : channel_(std::move(channel)),
+      address_(std::move(address)),
+      authorization_(std::move(authorization)) {}
 
 absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformRequest& request) const {
   if (const size_t size = request.ByteSizeLong(); size > kMaxMessageBytes) {
@@ -87,7 +113,7 @@ absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformReque
         "initializers",
         size, kMaxMessageBytes);
   }
-  return Unary(channel_, address_, &Stub::Transform, request,
+  return Unary(&Stub::Transform, request, v1::TransformResponse(),
                request.affinity().empty() ? request.model_id() : request.affinity());
 }
 
@@ -95,10 +121,11 @@ absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
                                               std::string_view affinity) const {
   v1::FindMissingWeightsRequest all;
   for (const auto& [digest, reader] : weights) all.add_sha256(digest);
-  KERF_ASSIGN_OR_RETURN(const v1::FindMissingWeightsResponse missing,
-                        Unary(channel_, address_, &Stub::FindMissingWeights, all, affinity));
+  KERF_ASSIGN_OR_RETURN(
+      const v1::FindMissingWeightsResponse missing,
+      Unary(&Stub::FindMissingWeights, all, v1::FindMissingWeightsResponse(), affinity));
   grpc::ClientContext context;
-  SetAffinity(context, affinity);
+  AddHeaders(context, affinity);
   v1::UploadWeightsResponse response;
   Stub stub(channel_);
   const auto writer = stub.UploadWeights(&context, &response);
@@ -124,11 +151,21 @@ absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
 }
 
 absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {
-  return Unary(channel_, address_, &Stub::ListGraphs, v1::ListGraphsRequest());
+  return Unary(&Stub::ListGraphs, v1::ListGraphsRequest(), v1::ListGraphsResponse());
 }
 
 absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
-  return Unary(channel_, address_, &Stub::ListBackends, v1::ListBackendsRequest());
+  return Unary(&Stub::ListBackends, v1::ListBackendsRequest(), v1::ListBackendsResponse());
+}
+
+absl::StatusOr<v1::DeleteModelResponse> Client::DeleteModel(
+    const v1::DeleteModelRequest& request) const {
+  return Unary(&Stub::DeleteModel, request, v1::DeleteModelResponse(), request.model_id());
+}
+
+absl::StatusOr<v1::CollectGarbageResponse> Client::CollectGarbage(
+    const v1::CollectGarbageRequest& request) const {
+  return Unary(&Stub::CollectGarbage, request, v1::CollectGarbageResponse());
 }
 
 }  // namespace kerf

@@ -7,10 +7,12 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "client/credentials.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace grpc {
 class Channel;
+class ClientContext;
 }  // namespace grpc
 
 namespace kerf {
@@ -32,9 +34,11 @@ using WeightReaders = std::map<std::string, WeightReader>;  // By digest.
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH. Connects at the first call.
-  static absl::StatusOr<Client> For(const std::string& address);
+  static absl::StatusOr<Client> For(const std::string& address,
+                                    const Credentials& credentials = {});
   // For a channel of the caller's own; `address` only appears in errors.
-  Client(std::shared_ptr<grpc::Channel> channel, std::string address);
+  Client(std::shared_ptr<grpc::Channel> channel, std::string address,
+         std::string authorization = "");
 
   absl::StatusOr<v1::TransformResponse> Transform(const v1::TransformRequest& request) const;
   // Uploads those of the weights that the server lacks. Returns how
@@ -44,9 +48,19 @@ class Client {
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
 
+  absl::StatusOr<v1::DeleteModelResponse> DeleteModel(const v1::DeleteModelRequest& request) const;
+  absl::StatusOr<v1::CollectGarbageResponse> CollectGarbage(
+      const v1::CollectGarbageRequest& request) const;
+
  private:
+  template <typename Method, typename Request, typename Response>
+  absl::StatusOr<Response> Unary(Method method, const Request& request, Response response,
+                                 std::string_view affinity = "") const;
+  void AddHeaders(grpc::ClientContext& context, std::string_view affinity) const;
+
   std::shared_ptr<grpc::Channel> channel_;
   std::string address_;
+  std::string authorization_;
 };
 
 }  // namespace kerf

@@ -2,43 +2,15 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
+#include "absl/strings/str_join.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "kerf/store/v1/record.pb.h"
+#include "server/changes.h"
 #include "server/log.h"
+#include "server/store/artifacts.h"
 
 namespace kerf {
 namespace {
-
-using Registration = Catalog::Registration;
-
-std::string EncodeRecord(std::span<const Registration> partitions) {
-  store::v1::Record record;
-  for (const Registration& partition : partitions) {
-    store::v1::Record::Entry& entry = *record.add_entries();
-    entry.set_payload(partition.payload);
-    if (!partition.weights) continue;
-    entry.set_weights_known(true);
-    for (const Digest& digest : *partition.weights) entry.add_weight_sha256(digest.hex());
-  }
-  return record.SerializeAsString();
-}
-
-absl::StatusOr<std::vector<Registration>> DecodeRecord(const std::string& bytes) {
-  store::v1::Record record;
-  if (!record.ParseFromString(bytes)) return absl::DataLossError("the store has a bad record");
-  std::vector<Registration> partitions;
-  for (const store::v1::Record::Entry& entry : record.entries()) {
-    Registration& partition = partitions.emplace_back(entry.payload());
-    if (!entry.weights_known()) continue;
-    std::vector<Digest>& weights = partition.weights.emplace();
-    for (const std::string& hex : entry.weight_sha256()) {
-      if (const std::optional<Digest> digest = Digest::Parse(hex)) weights.push_back(*digest);
-    }
-  }
-  return partitions;
-}
 
 // Checks the host's weights against the payload, and returns their digests in its order.
 absl::StatusOr<std::vector<Digest>> MatchWeights(const Payload& payload,
@@ -63,142 +35,204 @@ absl::StatusOr<std::vector<Digest>> MatchWeights(const Payload& payload,
   return ordered;
 }
 
-std::string_view HowToUpload(const Payload& payload, const std::string& weight) {
-  if (!payload.held.contains(weight)) return "create the net again in its host";
-  return payload.from_onnx
-             ? "run 'kerf transform MODEL.onnx -o FILE.onnx' against this server"
-             : "run 'kerf transform NET --weights INIT_NET --out-weights FILE' against this server";
-}
-
 }  // namespace
 
-absl::Status Catalog::Restore() {
-  KERF_ASSIGN_OR_RETURN(const std::vector<std::string> records, store_.ReadRecords());
-  for (const std::string& record : records) {
-    KERF_ASSIGN_OR_RETURN(const std::vector<Registration> partitions, DecodeRecord(record));
-    for (const Registration& partition : partitions) {
-      // The record stays on disk: its backend may be back after the next start.
-      const absl::StatusOr<Entry> entry = Resolve(partition);
-      if (entry.ok()) {
-        Publish(*entry);
-      } else {
-        Log("record_skipped", {{"error", std::string(entry.status().message())}});
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Catalog::Register(std::span<const Registration> partitions, bool compile) {
-  if (partitions.empty()) return absl::OkStatus();
-  std::vector<Entry> entries;
+absl::StatusOr<std::vector<std::vector<std::string>>> Catalog::Register(
+    std::span<const Registration> partitions, const std::vector<std::string>& options, bool compile,
+    const Cancelled& cancelled) {
+  std::vector<std::vector<std::string>> changes;
+  if (partitions.empty()) return changes;
+  std::vector<Registry::Entry> entries;
   for (const Registration& partition : partitions) {
-    KERF_ASSIGN_OR_RETURN(entries.emplace_back(), Resolve(partition));
-    const Version* version = entries.back().version.get();
-    if (compile && version != nullptr && CanRun(*version))
-      KERF_RETURN_IF_ERROR(GraphOf(*version).status());
+    KERF_ASSIGN_OR_RETURN(Registry::Entry entry, registry_.Resolve(partition));
+    entry.options = options;
+    changes.push_back(ExplainMiss(entry));
+    const auto stored = [this](const Digest& weight) { return store_.ClaimWeight(weight); };
+    if (compile && entry.has_weights && std::ranges::all_of(entry.version->weights, stored)) {
+      // A weight that turns out to be damaged counts as missing, and the caller uploads it next.
+      const absl::Status built = GraphOf(entry.version, cancelled).status();
+      if (!absl::IsFailedPrecondition(built)) KERF_RETURN_IF_ERROR(built);
+    }
+    entries.push_back(std::move(entry));
   }
-  KERF_RETURN_IF_ERROR(store_.WriteRecord(EncodeRecord(partitions)));
-  for (const Entry& entry : entries) Publish(entry);
-  return absl::OkStatus();
+  absl::Status added = registry_.Add(partitions, entries, {});
+  if (absl::IsResourceExhausted(added)) {
+    int64_t bytes = 0;
+    for (const Registration& partition : partitions) bytes += 2 * std::ssize(partition.payload);
+    MakeRoom(bytes);
+    added = registry_.Add(partitions, std::move(entries), {});
+  }
+  KERF_RETURN_IF_ERROR(added);
+  return changes;
 }
 
 absl::StatusOr<Catalog::Acquired> Catalog::Acquire(const std::string& payload,
-                                                   std::span<const WeightInfo> weights) {
-  KERF_ASSIGN_OR_RETURN(Payload parsed, Payload::Parse(payload));
-  KERF_ASSIGN_OR_RETURN(const std::vector<Digest> digests,
-                        MatchWeights(parsed, {weights.begin(), weights.end()}));
-  KERF_ASSIGN_OR_RETURN(const Entry entry, Resolve(std::move(parsed), digests));
-  Acquired acquired{entry.version, graphs_.TakeLease(entry.version->fingerprint)};
-  KERF_RETURN_IF_ERROR(GraphOf(*entry.version).status());
-  // A worker that starts on an old version must not make it the latest again.
-  if (!names_.Find(entry.name, entry.version->id).ok()) {
-    KERF_RETURN_IF_ERROR(store_.WriteRecord(EncodeRecord({{Registration{payload, digests}}})));
-    Publish(entry);
+                                                   std::span<const WeightInfo> weights,
+                                                   bool only_if_registered,
+                                                   const Cancelled& cancelled) {
+  Registration partition{payload};
+  KERF_ASSIGN_OR_RETURN(Registry::Entry entry, registry_.Resolve(partition));
+  if (!registry_.HasPayloadOf(entry)) KERF_RETURN_IF_ERROR(registry_.Refresh());
+  if (only_if_registered && !registry_.HasPayloadOf(entry)) {
+    return Error(absl::StatusCode::kPermissionDenied,
+                 "this partition of model %s is not registered, and the token has only the run "
+                 "right; transform the net against this server",
+                 Quote(entry.version->payload.model_id));
   }
-  return acquired;
+  KERF_ASSIGN_OR_RETURN(std::vector<Digest> digests,
+                        MatchWeights(entry.version->payload, {weights.begin(), weights.end()}));
+  partition.weights = digests;
+  const auto version = std::make_shared<const Version>(entry.version->payload, std::move(digests),
+                                                       entry.version->backend);
+  entry = {version, true, entry.payload_digest, version->fingerprint.hex()};
+  GraphCache::Lease graph_lease = shared_.graphs.TakeLease(KeyOf(entry.fingerprint));
+  if (!StateOf(*version).compiled) ExplainMiss(entry);
+  KERF_RETURN_IF_ERROR(GraphOf(version, cancelled).status());
+  // A worker that starts on an old version must not make it the latest again.
+  if (!registry_.Find(version->name(), version->id).ok())
+    KERF_RETURN_IF_ERROR(registry_.Add({&partition, 1}, {entry}, version->weights));
+
+  // A version's leases share a copy of it that the registry does not hold.
+  const MutexLock lock(mutex_);
+  std::weak_ptr<const Version>& first = leased_[{version->name(), version->id}];
+  const auto lease = std::make_shared<std::pair<std::shared_ptr<const Version>, GraphCache::Lease>>(
+      first.lock(), std::move(graph_lease));
+  if (!lease->first) first = lease->first = std::make_shared<const Version>(*version);
+  return Acquired{lease->first, lease};
 }
 
-absl::StatusOr<std::vector<Tensor>> Catalog::Run(const Version& version,
-                                                 std::span<const TensorView> inputs) {
-  KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> bound, version.signature.BindInputs(inputs));
-  KERF_ASSIGN_OR_RETURN(const GraphCache::Handle graph, GraphOf(version));
-  return graph->Run(bound);
+absl::StatusOr<std::shared_ptr<const Version>> Catalog::Find(const GraphName& name,
+                                                             std::string_view id) {
+  if (auto version = LeasedVersion({name, std::string(id)})) return version;
+  if (!registry_.Find(name, id).ok()) KERF_RETURN_IF_ERROR(registry_.Refresh());
+  KERF_ASSIGN_OR_RETURN(Registry::Entry entry, registry_.Find(name, id));
+  return std::move(entry.version);
+}
+
+std::shared_ptr<const Version> Catalog::LeasedVersion(const VersionKey& key) const {
+  const MutexLock lock(mutex_);
+  const auto found = leased_.find(key);
+  return found == leased_.end() ? nullptr : found->second.lock();
+}
+
+absl::StatusOr<std::vector<Tensor>> Catalog::Run(const std::shared_ptr<const Version>& version,
+                                                 std::span<const TensorView> inputs,
+                                                 const Cancelled& cancelled) {
+  const ServerLimits& limits = shared_.config.limits;
+  KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> bound, version->signature.BindInputs(inputs));
+  KERF_ASSIGN_OR_RETURN(const GraphCache::Handle resident, GraphOf(version, cancelled));
+  KERF_ASSIGN_OR_RETURN(const Gate::Ticket ticket, shared_.runs.Enter(cancelled));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(limits.run_seconds);
+  const auto overdue = [deadline] { return std::chrono::steady_clock::now() >= deadline; };
+  absl::StatusOr<std::vector<Tensor>> outputs =
+      resident->graph->Run(bound, {static_cast<uint64_t>(limits.run_memory_bytes),
+                                   [&] { return overdue() || IsSet(cancelled); }});
+  if (!outputs.ok() && IsSet(cancelled))
+    return absl::CancelledError("the caller gave up on the run");
+  if (!outputs.ok() && overdue()) {
+    return Error(absl::StatusCode::kDeadlineExceeded,
+                 "the run took more than %s (limits.run_seconds)",
+                 Count(limits.run_seconds, "second"));
+  }
+  // The next attempt gets the graph anew.
+  if (!resident->is_intact()) {
+    return Error(absl::StatusCode::kUnavailable, "the graph was lost during the run: %s",
+                 outputs.ok() ? "its files changed" : outputs.status().message());
+  }
+  if (!absl::IsResourceExhausted(outputs.status())) return outputs;
+  return Error(absl::StatusCode::kResourceExhausted,
+               "%s; the limit is %s (limits.run_memory_bytes)", outputs.status().message(),
+               FormatBytes(limits.run_memory_bytes));
 }
 
 bool Catalog::CanRun(const Version& version) const {
-  return graphs_.StateOf(version.fingerprint).compiled ||
+  return StateOf(version).compiled ||
          std::ranges::all_of(version.weights, [&](const Digest& d) { return store_.HasWeight(d); });
 }
 
-absl::StatusOr<Catalog::Entry> Catalog::Resolve(Payload payload,
-                                                std::optional<std::vector<Digest>> weights) const {
-  const auto engine = std::ranges::find(engines_, payload.backend, &Engine::name);
-  if (engine == engines_.end()) {
-    return Invalid("the net was transformed for backend %s, which this server does not have",
-                   Quote(payload.backend));
-  }
-  Entry entry{.name = {payload.model_id, payload.position}};
-  if (!weights) return entry;
-  if (weights->size() != payload.graph.weights().size()) {
-    return Invalid("model %s has the wrong number of weights", Quote(entry.name.ToString()));
-  }
-  entry.version = std::make_shared<Version>(std::move(payload), *std::move(weights), **engine);
-  return entry;
+absl::StatusOr<GraphCache::Handle> Catalog::GraphOf(const std::shared_ptr<const Version>& version,
+                                                    const Cancelled& cancelled) {
+  const Digest key = KeyOf(version->fingerprint.hex());
+  if (GraphCache::Handle resident = shared_.graphs.Find(key)) return resident;
+  // A copy, since a build that goes on alone must not keep the version leased.
+  const auto build = [this, version = *version] {
+    return shared_.engines.Build(version, store_, std::bind_front(&Catalog::MakeRoom, this));
+  };
+  return shared_.graphs.GetOrBuild(key, build, cancelled);
 }
 
-absl::StatusOr<Catalog::Entry> Catalog::Resolve(const Registration& partition) const {
-  KERF_ASSIGN_OR_RETURN(Payload payload, Payload::Parse(partition.payload));
-  return Resolve(std::move(payload), partition.weights);
+std::vector<std::string> Catalog::ExplainMiss(const Registry::Entry& entry) const {
+  const Version& version = *entry.version;
+  absl::StatusOr<Registry::Entry> previous = registry_.Find(version.name(), version.id);
+  if (!previous.ok()) previous = registry_.Find(version.name(), "");
+  if (!previous.ok()) return {};
+  std::vector<std::string> changes = ChangesBetween(*previous, entry);
+  if (changes.empty() && !StateOf(version).compiled &&
+      IsOnlyForOtherCpus(store_, version.fingerprint))
+    changes.emplace_back("CPU");
+  if (!changes.empty())
+    Log("miss", {{"model", version.name().ToString()}, {"changed", absl::StrJoin(changes, ", ")}});
+  return changes;
 }
 
-void Catalog::Publish(const Entry& entry) {
-  if (entry.version) {
-    names_.Add(entry.version);
-  } else {
-    names_.Announce(entry.name);
-  }
+absl::StatusOr<WeightUpload> Catalog::BeginUpload(const Digest& digest, int64_t size) {
+  absl::StatusOr<WeightUpload> upload = store_.BeginUpload(digest, size);
+  if (!absl::IsResourceExhausted(upload.status())) return upload;
+  MakeRoom(size);
+  return store_.BeginUpload(digest, size);
 }
 
-absl::StatusOr<GraphCache::Handle> Catalog::GraphOf(const Version& version) {
-  return graphs_.GetOrBuild(version.fingerprint, [&] { return Compile(version); });
+absl::StatusOr<int64_t> Catalog::Delete(const std::string& model_id) {
+  KERF_ASSIGN_OR_RETURN(std::set<std::string> released, registry_.Delete(model_id));
+  if (released.empty())
+    return Error(absl::StatusCode::kNotFound,
+                 "model %s is not known; 'kerf graphs' lists the names", Quote(model_id));
+  return Collect({.released = std::move(released)});
 }
 
-absl::StatusOr<GraphCache::Handle> Catalog::Compile(const Version& version) {
-  const absl::Time start = absl::Now();
-  const std::string name = version.name().ToString();
-  // All are read before any is missed, so that one upload can replace all that are damaged.
-  std::vector<absl::StatusOr<std::unique_ptr<MappedFile>>> files;
-  files.reserve(version.weights.size());
-  for (const Digest& digest : version.weights) files.push_back(store_.MapWeight(digest));
-  std::vector<std::string_view> weights;
-  for (size_t i = 0; i < version.weights.size(); ++i) {
-    const Port& port = version.signature.weights[i];
-    if (absl::IsNotFound(files[i].status())) {
-      return Error(absl::StatusCode::kFailedPrecondition,
-                   "the store lacks weight %s of model %s; to upload it, %s", Quote(port.name),
-                   Quote(name), HowToUpload(version.payload, port.name));
-    }
-    KERF_RETURN_IF_ERROR(files[i].status());
-    if (std::ssize(weights.emplace_back((*files[i])->bytes())) != port.type.MaxBytes()) {
-      return Invalid("weight %s is %s, but its digest names %d bytes", Quote(port.name),
-                     port.type.ToString(), weights.back().size());
-    }
+absl::StatusOr<int64_t> Catalog::CollectGarbage(std::chrono::seconds grace) {
+  KERF_RETURN_IF_ERROR(registry_.Refresh());
+  KERF_ASSIGN_OR_RETURN(std::set<std::string> released, Expire());
+  return Collect({.grace = grace, .released = std::move(released), .forget_damaged = true});
+}
+
+absl::Status Catalog::Tend() {
+  {
+    const MutexLock lock(mutex_);
+    std::erase_if(leased_, [](const auto& entry) { return entry.second.expired(); });
   }
-  auto graph = version.engine.Compile(version.payload.graph, weights);
-  if (!graph.ok()) {
-    return Error(absl::StatusCode::kInternal,
-                 "backend %s cannot compile model %s: %s; to keep those ops on the host, transform "
-                 "the net with --block %s",
-                 Quote(version.engine.name()), Quote(name), graph.status().message(),
-                 Printable(version.payload.ops));
+  KERF_RETURN_IF_ERROR(registry_.Refresh());
+  KERF_ASSIGN_OR_RETURN(std::set<std::string> released, Expire());
+  return released.empty() ? absl::OkStatus() : Collect({.released = std::move(released)}).status();
+}
+
+absl::StatusOr<std::set<std::string>> Catalog::Expire() {
+  const std::chrono::seconds retention(shared_.config.retention_seconds);
+  if (retention.count() == 0) return std::set<std::string>();
+  return registry_.Expire(retention, [this](const Version& version) {
+    return LeasedVersion({version.name(), version.id}) != nullptr;
+  });
+}
+
+absl::StatusOr<int64_t> Catalog::Collect(Collection collection) {
+  for (const auto& [name, versions] : registry_.Snapshot()) {
+    for (const auto& version : versions) collection.fingerprints.insert(version->fingerprint.hex());
   }
-  metrics_.CountCompile();
-  Log("compiled",
-      {{"model", name},
-       {"fingerprint", version.fingerprint.Short()},
-       {"took", absl::FormatDuration(absl::Trunc(absl::Now() - start, absl::Milliseconds(1)))}});
-  return GraphCache::Handle(*std::move(graph));
+  for (const std::string& digest : collection.released) {
+    if (!collection.fingerprints.contains(digest)) shared_.graphs.Discard(KeyOf(digest));
+  }
+  collection.in_use = [this](const std::string& fingerprint) {
+    shared_.graphs.Discard(KeyOf(fingerprint));
+    return shared_.graphs.StateOf(KeyOf(fingerprint)).compiled;
+  };
+  KERF_ASSIGN_OR_RETURN(const int64_t freed, kerf::Collect(store_, collection));
+  if (freed > 0) Log("collected", {{"bytes", std::to_string(freed)}});
+  return freed;
+}
+
+void Catalog::MakeRoom(int64_t bytes) {
+  const absl::Status status = Collect({.make_room = bytes}).status();
+  if (!status.ok()) Log("collection_failed", {{"error", status.ToString()}});
 }
 
 }  // namespace kerf

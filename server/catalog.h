@@ -1,80 +1,106 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "backends/engine.h"
 #include "core/options.h"
+#include "server/engines.h"
+#include "server/gate.h"
 #include "server/graph_cache.h"
-#include "server/metrics.h"
-#include "server/name_table.h"
-#include "server/store.h"
+#include "server/registry.h"
+#include "server/store/collect.h"
 
 namespace kerf {
 
-// The graphs that a server offers: names lead to versions, versions to compiled graphs, and the
-// store backs both. Thread-safe.
+// The graphs that a server offers to one tenant: names lead to versions, versions to compiled
+// graphs, and the store backs both. Thread-safe.
 class Catalog {
  public:
-  struct Registration {
-    std::string payload;
-    // In the order of the payload's weights; nothing if some are not known.
-    std::optional<std::vector<Digest>> weights;
+  // What all tenants use. It must outlive their catalogs, and those must outlive the cache's
+  // builds.
+  struct Shared {
+    const Config& config;
+    Volume& volume;
+    Engines& engines;
+    GraphCache& graphs;
+    Gate& runs;
   };
 
   struct Acquired {
     std::shared_ptr<const Version> version;
-    GraphCache::Lease lease;
+    // Keeps the graph in memory and the version usable, even if its model is deleted.
+    std::shared_ptr<void> lease;
   };
 
-  // All three must outlive the catalog.
-  Catalog(const Store& store, std::span<const std::unique_ptr<Engine>> engines, Metrics& metrics)
-      : store_(store), engines_(engines), metrics_(metrics) {}
-
-  // Learns the names that the store has records of. Compiles nothing.
-  absl::Status Restore();
+  Catalog(const std::string& tenant, Shared shared)
+      : tenant_(tenant),
+        shared_(shared),
+        store_(shared.volume, tenant),
+        registry_(store_, shared.engines.backends(), shared.config.limits) {}
 
   // Records the partitions, all at once. With `compile`, first compiles those whose weights the
-  // store holds.
-  absl::Status Register(std::span<const Registration> partitions, bool compile);
+  // store holds. Returns, for each, what has changed since the latest version of its name.
+  absl::StatusOr<std::vector<std::vector<std::string>>> Register(
+      std::span<const Registration> partitions, const std::vector<std::string>& options,
+      bool compile, const Cancelled& cancelled);
 
   // `weights` are the host's, by name and each with its digest. FAILED_PRECONDITION means that the
   // store lacks one.
-  absl::StatusOr<Acquired> Acquire(const std::string& payload, std::span<const WeightInfo> weights);
+  absl::StatusOr<Acquired> Acquire(const std::string& payload, std::span<const WeightInfo> weights,
+                                   bool only_if_registered, const Cancelled& cancelled);
 
-  // Checks the inputs against the version's types and bounds, compiles the graph if it is not in
-  // memory, and returns the outputs in the order of the version's signature.
-  absl::StatusOr<std::vector<Tensor>> Run(const Version& version,
-                                          std::span<const TensorView> inputs);
+  // An empty `id` finds the latest. NOT_FOUND says what is missing.
+  absl::StatusOr<std::shared_ptr<const Version>> Find(const GraphName& name, std::string_view id)
+      KERF_EXCLUDES(mutex_);
+
+  // Checks the inputs against the version's types and bounds, gets the graph into memory, and
+  // returns the outputs in the order of the version's signature.
+  absl::StatusOr<std::vector<Tensor>> Run(const std::shared_ptr<const Version>& version,
+                                          std::span<const TensorView> inputs,
+                                          const Cancelled& cancelled);
 
   // Whether Run has all that it needs.
   bool CanRun(const Version& version) const;
+  GraphCache::State StateOf(const Version& version) const {
+    return shared_.graphs.StateOf(KeyOf(version.fingerprint.hex()));
+  }
 
-  const NameTable& names() const { return names_; }
-  const GraphCache& graphs() const { return graphs_; }
+  // Frees space first if the store is full.
+  absl::StatusOr<WeightUpload> BeginUpload(const Digest& digest, int64_t size);
+
+  // These return the bytes that they freed in the store.
+  absl::StatusOr<int64_t> Delete(const std::string& model_id);
+  absl::StatusOr<int64_t> CollectGarbage(std::chrono::seconds grace);
+  // Catches up with other processes, and applies the retention.
+  absl::Status Tend() KERF_EXCLUDES(mutex_);
+
+  Registry& registry() { return registry_; }
+  const Store& store() const { return store_; }
 
  private:
-  // The version is null for a partition whose weights are not known.
-  struct Entry {
-    GraphName name;
-    std::shared_ptr<const Version> version;
-  };
+  using VersionKey = std::pair<GraphName, std::string>;
 
-  absl::StatusOr<Entry> Resolve(Payload payload, std::optional<std::vector<Digest>> weights) const;
-  absl::StatusOr<Entry> Resolve(const Registration& partition) const;
-  void Publish(const Entry& entry);
-  absl::StatusOr<GraphCache::Handle> GraphOf(const Version& version);
-  absl::StatusOr<GraphCache::Handle> Compile(const Version& version);
+  // Tenants share no graph, so that one cannot learn what another has.
+  Digest KeyOf(const std::string& fingerprint) const {
+    return Hasher().Field(tenant_).Field(fingerprint).Finish();
+  }
+  absl::StatusOr<GraphCache::Handle> GraphOf(const std::shared_ptr<const Version>& version,
+                                             const Cancelled& cancelled);
+  std::vector<std::string> ExplainMiss(const Registry::Entry& entry) const;
+  std::shared_ptr<const Version> LeasedVersion(const VersionKey& key) const KERF_EXCLUDES(mutex_);
+  absl::StatusOr<std::set<std::string>> Expire();
+  absl::StatusOr<int64_t> Collect(Collection collection);
+  void MakeRoom(int64_t bytes);
 
-  const Store& store_;
-  std::span<const std::unique_ptr<Engine>> engines_;
-  Metrics& metrics_;
-  NameTable names_;
-  GraphCache graphs_;
+  const std::string tenant_;
+  const Shared shared_;
+  const Store store_;
+  Registry registry_;
+  mutable Mutex mutex_;
+  std::map<VersionKey, std::weak_ptr<const Version>> leased_ KERF_GUARDED_BY(mutex_);
 };
 
 }  // namespace kerf

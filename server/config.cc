@@ -1,6 +1,7 @@
 #include "server/config.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "core/base/limits.h"
@@ -23,13 +24,77 @@ absl::StatusOr<std::set<std::string>> Names(const Json& entry, const std::string
   return list.get<std::set<std::string>>();
 }
 
-absl::StatusOr<Config::Backend> ParseBackend(const Json& entry) {
-  KERF_RETURN_IF_ERROR(CheckKeys(
-      entry, {"name", "payload", "op_types", "dtypes", "fixed_shapes", "max_graph_bytes"}));
+absl::Status ParseLibrary(const Json& entry, const std::filesystem::path& folder,
+                          Config::Backend& backend) {
+  const Json in_process = entry.value("in_process", Json(!entry.contains("library")));
+  if (!in_process.is_boolean()) return Invalid("\"in_process\" must be true or false");
+  backend.in_process = in_process.get<bool>();
+  if (!entry.contains("library") && !entry.contains("layout")) return absl::OkStatus();
+  // A wrong guess would crash the library, and nothing in it tells.
+  const Json layout = entry.value("layout", Json());
+  if (!entry.value("library", Json()).is_string() || (layout != "onnx" && layout != "foxi")) {
+    return Invalid(R"("library" must be a path, and come with a "layout" of "onnx" or "foxi")");
+  }
+  backend.library = folder / entry["library"].get<std::string>();
+  backend.layout = layout == "onnx" ? onnxifi::Layout::kOnnx : onnxifi::Layout::kFoxi;
+  return absl::OkStatus();
+}
+
+struct Setting {
+  const char* key;
+  int64_t& value;
+  int64_t least = 1;
+  int64_t most = int64_t{1} << 60;
+};
+
+absl::Status Apply(const Json& object, const Setting& setting) {
+  if (!object.contains(setting.key)) return absl::OkStatus();
+  KERF_ASSIGN_OR_RETURN(setting.value, SizeOf(object[setting.key], setting.key, setting.least));
+  return setting.value <= setting.most
+             ? absl::OkStatus()
+             : Invalid("\"%s\" can be at most %d", setting.key, setting.most);
+}
+
+// Longer than any process lives, and short of overflowing a clock.
+constexpr int64_t kMostSeconds = int64_t{100} * 365 * 24 * 3600;
+
+absl::Status ParseLimits(const Json& object, ServerLimits& limits) {
+  const auto settings = std::to_array<Setting>({
+      {"net_bytes", limits.net_bytes, 1, kMaxMessageBytes},
+      {"run_bytes", limits.run_bytes, 1, kMaxMessageBytes},
+      {"ops", limits.ops, 1, 100'000'000},
+      {"nesting", limits.nesting, 0, kMaxNesting},
+      {"rank", limits.rank, 1, kMaxRank},
+      {"weight_bytes", limits.weight_bytes},
+      {"graph_memory_bytes", limits.graph_memory_bytes},
+      {"store_bytes", limits.store_bytes},
+      {"compile_seconds", limits.compile_seconds, 1, kMostSeconds},
+      {"compile_memory_bytes", limits.compile_memory_bytes, 0},
+      {"run_seconds", limits.run_seconds, 1, kMostSeconds},
+      {"run_memory_bytes", limits.run_memory_bytes, 0},
+      {"compiles", limits.compiles},
+      {"transforms", limits.transforms},
+      {"runs", limits.runs},
+      {"calls", limits.calls},
+      {"queue", limits.queue, 0},
+  });
+  std::vector<std::string_view> keys;
+  keys.reserve(settings.size());
+  for (const Setting& setting : settings) keys.emplace_back(setting.key);
+  KERF_RETURN_IF_ERROR(CheckKeys(object, keys));
+  for (const Setting& setting : settings) KERF_RETURN_IF_ERROR(Apply(object, setting));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Config::Backend> ParseBackend(const Json& entry,
+                                             const std::filesystem::path& folder) {
+  KERF_RETURN_IF_ERROR(CheckKeys(entry, {"name", "payload", "op_types", "dtypes", "fixed_shapes",
+                                         "max_graph_bytes", "library", "layout", "in_process"}));
   const Json name = entry.value("name", Json());
   if (!name.is_string()) return Invalid("it needs a \"name\"");
   Config::Backend backend{.name = name.get<std::string>()};
   KERF_RETURN_IF_ERROR(CheckId("its name", backend.name));
+  KERF_RETURN_IF_ERROR(ParseLibrary(entry, folder, backend));
   BackendTraits& traits = backend.traits;
 
   const Json payload = entry.value("payload", Json("onnx"));
@@ -52,10 +117,18 @@ absl::StatusOr<Config::Backend> ParseBackend(const Json& entry) {
   return backend;
 }
 
-absl::StatusOr<Config> ParseConfig(std::string_view text) {
+}  // namespace
+
+absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem::path& folder) {
   KERF_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  KERF_RETURN_IF_ERROR(CheckKeys(json, {"backends"}));
-  Config config;
+  KERF_RETURN_IF_ERROR(
+      CheckKeys(json, {"backends", "limits", "retention_seconds", "keepalive_seconds"}));
+  Config config{.text = std::string(text), .folder = folder};
+  KERF_RETURN_IF_ERROR(
+      Within("limits", ParseLimits(json.value("limits", Json::object()), config.limits)));
+  KERF_RETURN_IF_ERROR(
+      Apply(json, {"retention_seconds", config.retention_seconds, 0, kMostSeconds}));
+  KERF_RETURN_IF_ERROR(Apply(json, {"keepalive_seconds", config.keepalive_seconds, 1, 86'400}));
   if (!json.contains("backends")) return config;
   const Json& entries = json["backends"];
   if (!entries.is_array() || entries.empty() || entries.size() > kMaxBackends) {
@@ -63,7 +136,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view text) {
   }
   config.backends.clear();
   for (const Json& entry : entries) {
-    absl::StatusOr<Config::Backend> backend = ParseBackend(entry);
+    absl::StatusOr<Config::Backend> backend = ParseBackend(entry, folder);
     if (!backend.ok())
       return Within(absl::StrCat("backend ", config.backends.size()), backend.status());
     if (std::ranges::count(config.backends, backend->name, &Config::Backend::name) > 0) {
@@ -74,11 +147,14 @@ absl::StatusOr<Config> ParseConfig(std::string_view text) {
   return config;
 }
 
-}  // namespace
+std::filesystem::path BundledFile(const char* name) {
+  std::error_code error;  // Loading the file will fail, and name it.
+  return std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / name;
+}
 
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path) {
   KERF_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-  absl::StatusOr<Config> config = ParseConfig(text);
+  absl::StatusOr<Config> config = ParseConfig(text, std::filesystem::absolute(path).parent_path());
   if (!config.ok()) return Within(Quote(path.string()), config.status());
   return config;
 }

@@ -5,21 +5,57 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "backends/onnxifi/library.h"
+#include "backends/resources.h"
 #include "core/backend.h"
+#include "core/base/limits.h"
 
 namespace kerf {
 
+// A file of the tree that has this program one folder down.
+std::filesystem::path BundledFile(const char* name);
+
+// docs/operations.md describes each.
+struct ServerLimits : Limits {
+  int64_t graph_memory_bytes = UsableMemory() / 2;
+  int64_t store_bytes = int64_t{100} << 30;
+  int64_t compile_seconds = 600;
+  int64_t compile_memory_bytes = UsableMemory() / 2;
+  int64_t run_seconds = 600;
+  int64_t run_memory_bytes = UsableMemory() / 4;
+  // How many of each can be in progress.
+  int64_t compiles = std::max(UsableCpus(), 4);
+  int64_t transforms = std::max(UsableCpus(), 4);
+  int64_t runs = int64_t{4} * UsableCpus();
+  int64_t calls = 1024;
+  // How many compiles, transforms or runs can wait.
+  int64_t queue = 256;
+};
+
 struct Config {
-  // The bundled backend, under a name and narrowed to some traits.
   struct Backend {
     std::string name = "ort";
     BackendTraits traits;
+    std::filesystem::path library = BundledFile("lib/kerf/libkerf_ort_backend.so");
+    onnxifi::Layout layout = onnxifi::Layout::kFoxi;
+    // Whether kerfd itself loads the library and runs its graphs.
+    bool in_process = true;
   };
 
   // In order of priority.
   std::vector<Backend> backends = std::vector<Backend>(1);
+  ServerLimits limits;
+  // 0 keeps versions until they are deleted.
+  int64_t retention_seconds = 0;
+  int64_t keepalive_seconds = 20;
+
+  // What it was parsed from.
+  std::string text = "{}";
+  std::filesystem::path folder;
 };
 
+// Paths in `text` start from `folder`.
+absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem::path& folder);
 // Reads a JSON file. Errors name it and the key.
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path);
 

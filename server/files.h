@@ -1,11 +1,15 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/base/digest.h"
+#include "core/base/file_descriptor.h"
 
 namespace kerf {
 
@@ -17,7 +21,54 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 absl::StatusOr<std::string> ReadRange(const std::filesystem::path& path, uint64_t offset,
                                       size_t size);
 
-// A file that appears under its name whole and synced, or not at all.
+struct HashedFile {
+  Digest digest;
+  int64_t bytes;
+};
+absl::StatusOr<HashedFile> HashFile(const std::filesystem::path& path);
+
+struct FileInfo {
+  static absl::StatusOr<FileInfo> Of(const std::filesystem::path& path);
+
+  std::string name() const { return path.filename(); }
+  std::chrono::nanoseconds age() const { return std::chrono::system_clock::now() - modified; }
+
+  std::filesystem::path path;
+  int64_t bytes = 0;
+  std::chrono::system_clock::time_point modified;
+
+  bool operator==(const FileInfo&) const = default;
+};
+// Empty if the folder is not there. Throws if it cannot be read.
+std::vector<FileInfo> ListFolder(const std::filesystem::path& folder);
+
+// Sets the file's time to now. Returns whether it exists.
+bool Touch(const std::filesystem::path& path);
+
+// Each new folder is synced into its parent.
+absl::Status MakeFolders(const std::filesystem::path& folder);
+absl::Status SyncFolder(const std::filesystem::path& folder);
+// The new name lasts once its folder is synced too.
+absl::Status SyncAndRename(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// A new folder that is locked while this lives, and then removed with its contents.
+class ScratchFolder {
+ public:
+  static absl::StatusOr<std::unique_ptr<ScratchFolder>> Create(const std::filesystem::path& parent);
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  explicit ScratchFolder(std::filesystem::path path);
+
+  std::filesystem::path path_;
+  FileDescriptor lock_;
+};
+
+// A file that appears under its name whole and synced, or not at all. It is locked until then.
 class PendingFile {
  public:
   // The file is written in `scratch`, which must be on the same file system, or else beside `path`.
@@ -31,10 +82,10 @@ class PendingFile {
   absl::Status Commit();
 
  private:
-  PendingFile(int fd, std::filesystem::path temporary, std::filesystem::path path)
-      : fd_(fd), temporary_(std::move(temporary)), path_(std::move(path)) {}
+  PendingFile(FileDescriptor fd, std::filesystem::path temporary, std::filesystem::path path)
+      : fd_(std::move(fd)), temporary_(std::move(temporary)), path_(std::move(path)) {}
 
-  int fd_;
+  FileDescriptor fd_;
   std::filesystem::path temporary_;
   std::filesystem::path path_;
 };

@@ -1,12 +1,20 @@
 #include "server/graph_cache.h"
 
+#include <malloc.h>
+
+#include <thread>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+
 namespace kerf {
 namespace {
 
 // Waiters must get an answer whatever the build does.
 absl::StatusOr<GraphCache::Handle> BuildWithoutThrowing(const GraphCache::Build& build) {
   try {
-    return build();
+    KERF_ASSIGN_OR_RETURN(Resident graph, build());
+    return std::make_shared<const Resident>(std::move(graph));
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }
@@ -14,58 +22,161 @@ absl::StatusOr<GraphCache::Handle> BuildWithoutThrowing(const GraphCache::Build&
 
 }  // namespace
 
-absl::StatusOr<GraphCache::Handle> GraphCache::GetOrBuild(const Digest& fingerprint,
-                                                          const Build& build) {
-  std::optional<std::promise<absl::StatusOr<Handle>>> ours;
-  Pending pending;
-  {
-    const MutexLock lock(mutex_);
-    if (const auto found = compiled_.find(fingerprint); found != compiled_.end()) {
-      return found->second;
-    }
-    const auto [entry, is_new] = building_.try_emplace(fingerprint);
-    if (is_new) entry->second = ours.emplace().get_future().share();
-    pending = entry->second;
+struct GraphCache::Freed {
+  ~Freed() {
+    if (graphs.empty()) return;
+    graphs.clear();
+    malloc_trim(0);  // The C library would keep the memory for itself.
   }
-  if (!ours) return pending.get();
 
-  absl::StatusOr<Handle> result = BuildWithoutThrowing(build);
-  {
-    const MutexLock lock(mutex_);
-    building_.erase(fingerprint);
-    if (result.ok()) compiled_.emplace(fingerprint, *result);
-  }
-  ours->set_value(result);
-  return result;
+  std::vector<Handle> graphs;
+};
+
+GraphCache::~GraphCache() {
+  const MutexLock lock(mutex_);
+  while (builders_ > 0) builder_ended_.wait(mutex_);
 }
 
-GraphCache::Lease GraphCache::TakeLease(const Digest& fingerprint) {
+GraphCache::Handle GraphCache::Find(const Digest& key) {
+  Handle graph;
   {
     const MutexLock lock(mutex_);
-    ++leases_[fingerprint];
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    entries_.splice(entries_.end(), entries_, found->second);
+    graph = found->second->second;
   }
-  return {this, [fingerprint](GraphCache* cache) {
+  if (graph->is_intact()) return graph;
+  Freed freed;
+  const MutexLock lock(mutex_);
+  const auto found = index_.find(key);
+  if (found != index_.end() && found->second->second == graph) Remove(found->second, freed);
+  return nullptr;
+}
+
+absl::StatusOr<GraphCache::Handle> GraphCache::GetOrBuild(const Digest& key, Build build,
+                                                          const Cancelled& cancelled) {
+  if (Handle graph = Find(key)) return graph;
+  std::shared_future<Outcome> pending;
+  {
+    const MutexLock lock(mutex_);
+    if (const auto found = index_.find(key); found != index_.end()) return found->second->second;
+    if (!building_.contains(key)) {
+      std::promise<Outcome> promise;
+      pending = promise.get_future().share();
+      std::thread(&GraphCache::Finish, this, key, std::move(build), std::move(promise)).detach();
+      building_.emplace(key, pending);
+      ++builders_;
+    }
+    pending = building_.at(key);
+  }
+  while (pending.wait_for(kCancelPollInterval) != std::future_status::ready) {
+    if (IsSet(cancelled))
+      return absl::CancelledError("the call ended while its graph was compiling");
+  }
+  return pending.get();
+}
+
+void GraphCache::Finish(const Digest& key, Build build, std::promise<Outcome> promise) {
+  {
+    // Only the waiters may hold the graph when they wake, and nothing once the cache is gone.
+    Freed freed;
+    std::promise<Outcome> answer = std::move(promise);
+    Outcome outcome = BuildWithoutThrowing(std::exchange(build, nullptr));
+    const MutexLock lock(mutex_);
+    building_.erase(key);
+    if (outcome.ok()) {
+      if (absl::Status admitted = Admit(key, *outcome, freed); !admitted.ok())
+        outcome = std::move(admitted);
+    }
+    answer.set_value(std::move(outcome));
+    answer = {};
+  }
+  const MutexLock lock(mutex_);
+  --builders_;
+  builder_ended_.notify_all();
+}
+
+absl::Status GraphCache::Admit(const Digest& key, const Handle& graph, Freed& freed) {
+  const int64_t before = bytes_;
+  Count(*graph, 1);
+  const int64_t wanted = bytes_ - before;
+  std::vector<Entries::iterator> victims;
+  for (auto entry = entries_.begin(); entry != entries_.end() && bytes_ > budget_; ++entry) {
+    if (!InUse(entry)) Count(*victims.emplace_back(entry)->second, -1);
+  }
+  const int64_t needed = bytes_;
+  for (const auto victim : victims) Count(*victim->second, 1);
+  if (needed > budget_) {
+    Count(*graph, -1);
+    freed.graphs.push_back(graph);
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the graph needs %s, and graphs that are leased or running take %s of the %s for "
+                 "all (limits.graph_memory_bytes)",
+                 FormatBytes(wanted), FormatBytes(needed - wanted), FormatBytes(budget_));
+  }
+  for (const auto victim : victims) Remove(victim, freed);
+  evictions_ += std::ssize(victims);
+  index_.emplace(key, entries_.emplace(entries_.end(), key, graph));
+  return absl::OkStatus();
+}
+
+// New handles are only made from the entry's under the lock, or from one that is out already.
+bool GraphCache::InUse(Entries::iterator entry) const {
+  return leases_.contains(entry->first) || entry->second.use_count() > 1;
+}
+
+void GraphCache::Count(const Resident& graph, int users) {
+  for (const auto& [name, bytes] : graph.memory) {
+    const auto [entry, is_new] = users_.try_emplace(name);
+    if (is_new) bytes_ += bytes;
+    entry->second += users;
+    if (entry->second > 0) continue;
+    bytes_ -= bytes;
+    users_.erase(entry);
+  }
+}
+
+void GraphCache::Remove(Entries::iterator entry, Freed& freed) {
+  Count(*freed.graphs.emplace_back(std::move(entry->second)), -1);
+  index_.erase(entry->first);
+  entries_.erase(entry);
+}
+
+GraphCache::Lease GraphCache::TakeLease(const Digest& key) {
+  {
+    const MutexLock lock(mutex_);
+    ++leases_[key];
+  }
+  return {this, [key](GraphCache* cache) {
             const MutexLock lock(cache->mutex_);
-            if (--cache->leases_[fingerprint] == 0) cache->leases_.erase(fingerprint);
+            if (--cache->leases_[key] > 0) return;
+            cache->leases_.erase(key);
+            // It was in use until now.
+            const auto found = cache->index_.find(key);
+            if (found != cache->index_.end())
+              cache->entries_.splice(cache->entries_.end(), cache->entries_, found->second);
           }};
 }
 
-GraphCache::State GraphCache::StateOf(const Digest& fingerprint) const {
+void GraphCache::Discard(const Digest& key) {
+  Freed freed;
   const MutexLock lock(mutex_);
-  const auto leases = leases_.find(fingerprint);
-  return {compiled_.contains(fingerprint), leases == leases_.end() ? 0 : leases->second};
+  const auto found = index_.find(key);
+  if (found != index_.end() && !InUse(found->second)) Remove(found->second, freed);
 }
 
-int GraphCache::CompiledCount() const {
+GraphCache::State GraphCache::StateOf(const Digest& key) const {
   const MutexLock lock(mutex_);
-  return static_cast<int>(compiled_.size());
+  const auto leases = leases_.find(key);
+  return {index_.contains(key), leases == leases_.end() ? 0 : leases->second};
 }
 
-int GraphCache::LeaseCount() const {
+GraphCache::Totals GraphCache::totals() const {
   const MutexLock lock(mutex_);
-  int count = 0;
-  for (const auto& [fingerprint, leases] : leases_) count += leases;
-  return count;
+  Totals totals{.graphs = std::ssize(entries_), .bytes = bytes_, .evictions = evictions_};
+  for (const auto& [key, leases] : leases_) totals.leases += leases;
+  return totals;
 }
 
 }  // namespace kerf

@@ -35,7 +35,7 @@ absl::StatusOr<Json> ParseJson(std::string_view text) {
   }
 }
 
-absl::Status CheckKeys(const Json& object, std::initializer_list<std::string_view> known) {
+absl::Status CheckKeys(const Json& object, const std::vector<std::string_view>& known) {
   if (!object.is_object()) return Invalid("must be an object with %s", absl::StrJoin(known, ", "));
   for (const auto& entry : object.items()) {
     if (std::ranges::count(known, entry.key()) > 0) continue;

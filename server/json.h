@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 absl::StatusOr<Json> ParseJson(std::string_view text);
 
 // Fails unless `object` is one and has no other keys.
-absl::Status CheckKeys(const Json& object, std::initializer_list<std::string_view> known);
+absl::Status CheckKeys(const Json& object, const std::vector<std::string_view>& known);
 
 // Takes 32.0 for 32, as some writers spell it.
 std::optional<int64_t> IntegerOf(const Json& json);

@@ -1,5 +1,8 @@
 // kerfd
 
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <csignal>
@@ -22,43 +25,56 @@ struct Flags {
   std::string listen{kDefaultAddress};
   std::string http = "127.0.0.1:7451";
   bool insecure = false;
+  TlsFiles tls;
   ServiceOptions service;
 };
 
-absl::Status CheckListenAddress(const Flags& flags) {
-  const std::vector<SocketAddress> resolved = Resolve(flags.listen);
-  if (resolved.empty()) {
-    return Invalid("--listen %s is not unix:PATH or a HOST:PORT that resolves",
-                   Quote(flags.listen));
-  }
-  if (flags.insecure || std::ranges::all_of(resolved, &SocketAddress::is_local)) {
+absl::Status CheckAddress(const Flags& flags, std::string_view flag, const std::string& address) {
+  const std::vector<SocketAddress> resolved = Resolve(address);
+  if (resolved.empty())
+    return Invalid("%s %s is not unix:PATH or a HOST:PORT that resolves", flag, Quote(address));
+  if (flags.insecure || !flags.tls.certificate.empty() ||
+      std::ranges::all_of(resolved, &SocketAddress::is_local))
     return absl::OkStatus();
-  }
   return Invalid(
-      "other machines could reach %s, and kerfd neither encrypts nor authenticates calls; add "
-      "--insecure if the network is trusted",
-      Quote(flags.listen));
+      "other machines could reach %s; give --tls-cert and --tls-key, or --insecure if the network "
+      "is trusted",
+      Quote(address));
+}
+
+// Each lease and each call to a worker takes a descriptor.
+void RaiseFileLimit() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 absl::Status Serve(const Flags& flags) {
-  // Blocked before any thread starts, so that only sigwait below receives them.
+  // Blocked before any thread starts, so that only sigtimedwait below receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  RaiseFileLimit();
+  // By default each of many threads would keep free memory of its own.
+  mallopt(M_ARENA_MAX, UsableCpus());  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
 
-  KERF_RETURN_IF_ERROR(CheckListenAddress(flags));
+  KERF_RETURN_IF_ERROR(CheckAddress(flags, "--listen", flags.listen));
+  KERF_RETURN_IF_ERROR(CheckAddress(flags, "--http", flags.http));
   KERF_ASSIGN_OR_RETURN(const auto service, Service::Open(flags.service));
   KERF_ASSIGN_OR_RETURN(const auto http,
                         HttpServer::Start(flags.http, {[&] { return service->RenderMetrics(); },
                                                        [&] { return service->ready.load(); }}));
-  KERF_RETURN_IF_ERROR(service->catalog.Restore());
-  KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen));
+  KERF_RETURN_IF_ERROR(service->CatalogOf("").status());
+  KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen, flags.tls));
   Log("listening", {{"grpc", rpc->address()}, {"http", http->address()}});
   int received = 0;
-  sigwait(&stop_signals, &received);
+  const timespec second{.tv_sec = 1};
+  while ((received = sigtimedwait(&stop_signals, nullptr, &second)) < 0) service->Tend();
   Log("stopping", {{"signal", received == SIGINT ? "SIGINT" : "SIGTERM"}});
   return absl::OkStatus();
 }
@@ -75,11 +91,23 @@ int Main(int argc, char** argv) {
       ->type_name("ADDR")
       ->capture_default_str();
   app.add_option("--store", flags.service.store,
-                 "Where to keep weights and names (default: $XDG_DATA_HOME/kerf)")
+                 "Where to keep weights, names and compiled graphs (default: $XDG_DATA_HOME/kerf)")
       ->type_name("DIR");
-  app.add_option("--config", flags.service.config, "A JSON file that lists the backends")
+  app.add_option("--config", flags.service.config, "A JSON file of backends and limits")
       ->type_name("FILE");
-  app.add_flag("--insecure", flags.insecure, "Allow a --listen address beyond this machine");
+  app.add_option("--tokens", flags.service.tokens, "A JSON file of the bearer tokens that may call")
+      ->type_name("FILE");
+  CLI::Option* certificate = app.add_option("--tls-cert", flags.tls.certificate,
+                                            "Serve gRPC over TLS, with this certificate chain")
+                                 ->type_name("PEM");
+  certificate->needs(app.add_option("--tls-key", flags.tls.key, "The certificate's private key")
+                         ->type_name("PEM")
+                         ->needs(certificate));
+  app.add_option("--tls-client-ca", flags.tls.client_ca,
+                 "Require client certificates that these authorities signed")
+      ->type_name("PEM")
+      ->needs(certificate);
+  app.add_flag("--insecure", flags.insecure, "Allow addresses beyond this machine without TLS");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -18,6 +18,17 @@ struct Metrics::Families {
   prometheus::Registry registry;
   prometheus::Counter& compiles =
       Add(prometheus::BuildCounter(), "kerf_graph_compiles_total", "Graphs compiled.").Add({});
+  prometheus::Counter& loads = Add(prometheus::BuildCounter(), "kerf_graph_loads_total",
+                                   "Graphs loaded from saved artifacts.")
+                                   .Add({});
+  prometheus::Counter& evictions =
+      Add(prometheus::BuildCounter(), "kerf_graph_evictions_total", "Graphs freed to make room.")
+          .Add({});
+  prometheus::Gauge& resident = Add(prometheus::BuildGauge(), "kerf_resident_bytes",
+                                    "Memory of the graphs, as the budget counts it.")
+                                    .Add({});
+  prometheus::Gauge& stored =
+      Add(prometheus::BuildGauge(), "kerf_stored_bytes", "Files in the store.").Add({});
   prometheus::Counter& uploaded =
       Add(prometheus::BuildCounter(), "kerf_uploaded_bytes_total", "Bytes of weights received.")
           .Add({});
@@ -36,6 +47,8 @@ Metrics::~Metrics() = default;
 
 void Metrics::CountCompile() { families_->compiles.Increment(); }
 
+void Metrics::CountLoad() { families_->loads.Increment(); }
+
 void Metrics::CountUpload(size_t bytes) {
   families_->uploaded.Increment(static_cast<double>(bytes));
 }
@@ -49,8 +62,12 @@ void Metrics::CountCall(std::string_view method, absl::StatusCode code, double s
 }
 
 std::string Metrics::Render(const Levels& levels) {
-  families_->graphs.Set(levels.graphs);
-  families_->leases.Set(levels.leases);
+  families_->graphs.Set(static_cast<double>(levels.graphs));
+  families_->leases.Set(static_cast<double>(levels.leases));
+  families_->resident.Set(static_cast<double>(levels.resident_bytes));
+  families_->stored.Set(static_cast<double>(levels.stored_bytes));
+  families_->evictions.Increment(static_cast<double>(levels.evictions) -
+                                 families_->evictions.Value());
   return prometheus::TextSerializer().Serialize(families_->registry.Collect());
 }
 

@@ -1,32 +1,44 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-# The ORT backend as a plain library: ONNX's layout, and no extensions.
-add_library(kerf_plain_backend MODULE)
-target_link_libraries(kerf_plain_backend PRIVATE kerf_ort kerf_provider_onnx_layout)
-target_link_options(kerf_plain_backend PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plain_exports.map)
-set_target_properties(kerf_plain_backend PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-
-file(GLOB sources CONFIGURE_DEPENDS unit/*.cc)
-add_executable(kerf_tests ${sources})
-target_link_libraries(kerf_tests PRIVATE kerf_server ONNX::onnx_proto GTest::gmock GTest::gtest_main)
+# Programs are one folder below the build's, since they find lib/kerf from there.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # Optimizing the tests would only make them slower to build.
-target_compile_options(kerf_tests PRIVATE -O0)
-target_compile_definitions(kerf_tests PRIVATE
-  KERF_OPS_DOC="${PROJECT_SOURCE_DIR}/docs/ops.md"
-  KERF_ORT_BACKEND="$<TARGET_FILE:kerf_ort_backend>"
-  KERF_PLAIN_BACKEND="$<TARGET_FILE:kerf_plain_backend>")
-add_dependencies(kerf_tests kerf_plain_backend)
-set_target_properties(kerf_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-gtest_discover_tests(kerf_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+add_compile_options(-O0)
+
+# A backend with faults: as ours are, and as a plain library with ONNX's layout and no extensions.
+add_library(kerf_faults OBJECT faulty_backend.cc)
+target_link_libraries(kerf_faults PUBLIC kerf_ort kerf_credentials)
+kerf_onnxifi_library(kerf_faulty)
+target_link_libraries(kerf_faulty PRIVATE kerf_faults kerf_provider)
+kerf_plugin(kerf_faulty_plain ${CMAKE_CURRENT_SOURCE_DIR}/plain_exports.map)
+target_link_libraries(kerf_faulty_plain PRIVATE kerf_faults kerf_provider_onnx_layout)
+
+add_executable(kerf_echo_worker echo_worker.cc)
+target_link_libraries(kerf_echo_worker PRIVATE kerf_state)
 
 add_executable(kerf_cpp_worker ort/cpp_worker.cc)
 target_include_directories(kerf_cpp_worker SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_cpp_worker PRIVATE ${ONNXRUNTIME_LIBRARY})
-set_target_properties(kerf_cpp_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-if(KERF_SANITIZE MATCHES fuzzer)
-  add_subdirectory(fuzz)
-endif()
+file(GLOB sources CONFIGURE_DEPENDS unit/state/*.cc)
+add_executable(kerf_state_tests ${sources})
+target_link_libraries(kerf_state_tests PRIVATE kerf_state GTest::gmock GTest::gtest_main)
+target_compile_definitions(kerf_state_tests PRIVATE KERF_ECHO_WORKER="$<TARGET_FILE:kerf_echo_worker>")
+add_dependencies(kerf_state_tests kerf_echo_worker)
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cc)
+add_executable(kerf_tests ${sources})
+target_link_libraries(kerf_tests PRIVATE kerf_server ONNX::onnx_proto GTest::gmock GTest::gtest_main)
+target_compile_definitions(kerf_tests PRIVATE
+  KERF_OPS_DOC="${PROJECT_SOURCE_DIR}/docs/ops.md"
+  KERF_ORT_BACKEND="$<TARGET_FILE:kerf_ort_backend>"
+  KERF_PLAIN_BACKEND="$<TARGET_FILE:kerf_faulty_plain>")
+add_dependencies(kerf_tests kerf_faulty_plain kerf_worker)
+
+foreach(target kerf_state_tests kerf_tests)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+endforeach()
+
+add_subdirectory(fuzz)

@@ -1,3 +1,5 @@
+import contextlib
+import json
 import os
 
 import pytest
@@ -15,7 +17,8 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path):
-    monkeypatch.delenv("KERF_SERVER", raising=False)
+    for name in ("SERVER", "TOKEN", "TLS_CA", "TLS_CERT", "TLS_KEY"):
+        monkeypatch.delenv(f"KERF_{name}", raising=False)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
@@ -31,3 +34,16 @@ def shared_kerfd(tmp_path_factory):
     """A server for tests that do not look at its state."""
     with Kerfd(tmp_path_factory.mktemp("shared")) as server:
         yield server
+
+
+@pytest.fixture
+def configured(tmp_path):
+    """Starts a server of the test's own, with the given configuration."""
+    with contextlib.ExitStack() as servers:
+
+        def start(**config):
+            (tmp_path / "config.json").write_text(json.dumps(config))
+            flags = ["--config", tmp_path / "config.json"]
+            return servers.enter_context(Kerfd(tmp_path / "configured", *flags))
+
+        yield start

@@ -13,7 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("KERF_BUILD", ROOT / "build"))
-PATIENCE = 120  # Seconds after which a wait counts as a hang.
+PATIENCE = int(
+    os.environ.get("KERF_PATIENCE", "120")
+)  # Seconds after which a wait counts as a hang.
 
 
 def run_kerf(*args, **options):
@@ -41,9 +43,9 @@ def http_get(url):
 
 
 class Kerfd:
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", bare=False):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", bare=False, store=None):
         folder.mkdir(exist_ok=True)
-        self.store = folder / "store"
+        self.store = store or folder / "store"
         self._log = folder / "log"
         self._flags = flags
         self._bare = bare
@@ -94,10 +96,10 @@ class Kerfd:
     def graphs(self):
         return json.loads(kerf("graphs", "--json", "--server", self.address))["graphs"]
 
-    def grpcurl(self, *args, request=None):
+    def grpcurl(self, *args, request=None, flags=()):
         data = [] if request is None else ["-d", "@"]
         return subprocess.run(
-            ["grpcurl", "-plaintext", *data, self.address, *args],
+            ["grpcurl", "-plaintext", *flags, *data, self.address, *args],
             input=json.dumps(request),
             capture_output=True,
             text=True,

@@ -178,7 +178,8 @@ typedef onnxStatus (*onnxWaitEventForFunction)(onnxEvent event, uint32_t timeout
                                                size_t* message_size);
 
 // kerf's own extensions, for what ONNXIFI lacks: reasons, bool and empty tensors, real output
-// shapes, and the types of ops that ONNX does not define. A backend need not offer them.
+// shapes, limits on a run, saved graphs, and the types of ops that ONNX does not define. A backend
+// need not offer them.
 
 // Why the calling thread's last call failed. Valid until that thread's next call.
 typedef const char* (*kerfLastErrorFunction)(void);
@@ -192,10 +193,19 @@ typedef struct kerfTensor {
   const void* data;
 } kerfTensor;
 
+// What ends a run early.
+typedef struct kerfRunControl {
+  // For its intermediate tensors and outputs. 0 means no limit.
+  uint64_t maxBytes;
+  // May be null. The backend polls it during the call, from any thread, and stops once it is not 0.
+  int (*cancelled)(const void* context);
+  const void* context;
+} kerfRunControl;
+
 // Runs the graph and, before it returns, calls `receive` for each output in the model's order. Safe
 // to call concurrently on one graph.
 typedef onnxStatus (*kerfRunGraphFunction)(onnxGraph graph, size_t input_count,
-                                           const kerfTensor* inputs,
+                                           const kerfTensor* inputs, const kerfRunControl* control,
                                            void (*receive)(void* context, const kerfTensor* output),
                                            void* context);
 
@@ -205,6 +215,18 @@ typedef onnxStatus (*kerfInferTypesFunction)(onnxBackendID id, size_t size, cons
                                              void (*receive)(void* context, size_t size,
                                                              const void* graph),
                                              void* context);
+
+// Compiles as onnxInitGraph does, but writes the result into the empty `folder`, as files named 0,
+// 1 and so on. Files with equal contents are stored once.
+typedef onnxStatus (*kerfSaveArtifactFunction)(onnxBackend backend, size_t model_size,
+                                               const void* model, uint32_t weight_count,
+                                               const void* weights, const char* folder);
+
+// Makes a graph of those files, perhaps in another process. They are now in `folder` under the
+// given names, in their order. The backend may map them, but must not open them after the call.
+typedef onnxStatus (*kerfLoadArtifactFunction)(onnxBackend backend, const char* folder,
+                                               size_t count, const char* const* files,
+                                               onnxGraph* graph);
 
 #ifdef __cplusplus
 }

@@ -48,16 +48,21 @@ class OnnxifiEngine final : public Engine {
   }
 
   absl::Status Open() {
-    size_t count = 0;
-    library_.onnxGetBackendIDs(nullptr, &count);
-    if (count == 0) return absl::FailedPreconditionError("the library offers no backend");
-    std::vector<onnxBackendID> ids(count);
-    KERF_RETURN_IF_ERROR(
-        Check("onnxGetBackendIDs", library_.onnxGetBackendIDs(ids.data(), &count)));
+    // Some libraries refuse to count their backends without a buffer.
+    std::vector<onnxBackendID> ids(1);
+    size_t count = ids.size();
+    onnxStatus status = library_.onnxGetBackendIDs(ids.data(), &count);
+    ids.resize(count);
+    if (status == ONNXIFI_STATUS_FALLBACK) status = library_.onnxGetBackendIDs(ids.data(), &count);
+    KERF_RETURN_IF_ERROR(Check("onnxGetBackendIDs", status));
+    if (ids.empty()) return absl::FailedPreconditionError("the library offers no backend");
     ids_ = std::move(ids);
     last_error_ = library_.Extension<kerfLastErrorFunction>(ids_[0], "kerfLastErrorFunction");
     run_graph_ = library_.Extension<kerfRunGraphFunction>(ids_[0], "kerfRunGraphFunction");
     infer_types_ = library_.Extension<kerfInferTypesFunction>(ids_[0], "kerfInferTypesFunction");
+    save_ = library_.Extension<kerfSaveArtifactFunction>(ids_[0], "kerfSaveArtifactFunction");
+    load_ = library_.Extension<kerfLoadArtifactFunction>(ids_[0], "kerfLoadArtifactFunction");
+    traits_.returns_shapes = run_graph_ != nullptr;
 
     std::array<char, 256> version{};
     size_t size = version.size() - 1;
@@ -90,6 +95,13 @@ class OnnxifiEngine final : public Engine {
   absl::StatusOr<std::unique_ptr<CompiledGraph>> Compile(
       const Graph& graph, std::span<const std::string_view> weights) const override;
 
+  bool saves_artifacts() const override { return save_ != nullptr && load_ != nullptr; }
+  absl::Status SaveArtifact(const Graph& graph, std::span<const std::string_view> weights,
+                            const std::string& folder) const override;
+  absl::StatusOr<std::unique_ptr<CompiledGraph>> LoadArtifact(
+      const Graph& graph, const std::string& folder,
+      std::span<const std::string> files) const override;
+
   // FALLBACK is a success that took a slower way.
   absl::Status Check(std::string_view call, onnxStatus status) const {
     if (status == ONNXIFI_STATUS_SUCCESS || status == ONNXIFI_STATUS_FALLBACK) {
@@ -104,6 +116,16 @@ class OnnxifiEngine final : public Engine {
   kerfRunGraphFunction run_graph() const { return run_graph_; }
 
  private:
+  using ModelUser = std::function<absl::Status(std::string_view model, const Descriptors& weights)>;
+
+  // The graph as the backend sees it.
+  Graph Submitted(const Graph& graph) const {
+    return traits_.fixed_shapes ? Anonymized(AtBounds(graph)) : Anonymized(graph);
+  }
+  absl::Status Submit(const Graph& graph, std::span<const std::string_view> weights,
+                      const ModelUser& use) const;
+  absl::StatusOr<std::unique_ptr<CompiledGraph>> Adopt(const Graph& graph, onnxGraph handle) const;
+
   std::string name_;
   std::string version_;
   Library library_;
@@ -113,6 +135,8 @@ class OnnxifiEngine final : public Engine {
   kerfLastErrorFunction last_error_ = nullptr;
   kerfRunGraphFunction run_graph_ = nullptr;
   kerfInferTypesFunction infer_types_ = nullptr;
+  kerfSaveArtifactFunction save_ = nullptr;
+  kerfLoadArtifactFunction load_ = nullptr;
 };
 
 class OnnxifiGraph final : public CompiledGraph {
@@ -123,12 +147,14 @@ class OnnxifiGraph final : public CompiledGraph {
   OnnxifiGraph& operator=(const OnnxifiGraph&) = delete;
   ~OnnxifiGraph() override { engine_.library().onnxReleaseGraph(handle_); }
 
-  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs) const override {
-    return engine_.run_graph() != nullptr ? RunWithExtension(inputs) : RunPlain(inputs);
+  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
+                                          const RunControl& control) const override {
+    return engine_.run_graph() != nullptr ? RunWithExtension(inputs, control) : RunPlain(inputs);
   }
 
  private:
-  absl::StatusOr<std::vector<Tensor>> RunWithExtension(std::span<const TensorView> inputs) const {
+  absl::StatusOr<std::vector<Tensor>> RunWithExtension(std::span<const TensorView> inputs,
+                                                       const RunControl& control) const {
     std::vector<kerfTensor> lent;
     lent.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -144,9 +170,15 @@ class OnnxifiGraph final : public CompiledGraph {
       static_cast<std::vector<Tensor>*>(context)->push_back(
           {*dtype, dims, std::string(data, data + ByteSize(*dtype, dims).value_or(0))});
     };
+    kerfRunControl limits{.maxBytes = control.max_bytes, .context = &control.cancelled};
+    if (control.cancelled)
+      limits.cancelled = [](const void* cancelled) {
+        return IsSet(*static_cast<const Cancelled*>(cancelled)) ? 1 : 0;
+      };
     std::vector<Tensor> outputs;
     KERF_RETURN_IF_ERROR(engine_.Check(
-        "kerfRunGraph", engine_.run_graph()(handle_, lent.size(), lent.data(), receive, &outputs)));
+        "kerfRunGraph",
+        engine_.run_graph()(handle_, lent.size(), lent.data(), &limits, receive, &outputs)));
     if (outputs.size() != signature_.outputs.size()) {
       return absl::InternalError("the backend did not return the graph's outputs");
     }
@@ -197,14 +229,10 @@ class OnnxifiGraph final : public CompiledGraph {
   mutable Mutex io_mutex_;
 };
 
-absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
-    const Graph& graph, std::span<const std::string_view> weights) const {
-  if (traits_.fixed_shapes && !graph.Symbols().empty()) {
-    KERF_ASSIGN_OR_RETURN(auto fixed, Compile(AtBounds(graph), weights));
-    return WithPadding(std::move(fixed), Signature::Of(graph));
-  }
-  const Graph anonymous = Anonymized(graph);
-  Signature signature = Signature::Of(anonymous);
+absl::Status OnnxifiEngine::Submit(const Graph& graph, std::span<const std::string_view> weights,
+                                   const ModelUser& use) const {
+  const Graph submitted = Submitted(graph);
+  const Signature signature = Signature::Of(submitted);
   std::vector<std::vector<int64_t>> dims(weights.size());
   std::vector<TensorView> views;
   for (size_t i = 0; i < weights.size(); ++i) {
@@ -212,11 +240,45 @@ absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
     dims[i] = port.type.Bounds();
     views.push_back({port.name, port.type.dtype, dims[i], weights[i]});
   }
+  return use(WriteModel(submitted), {views, library_.layout});
+}
+
+absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Adopt(const Graph& graph,
+                                                                    onnxGraph handle) const {
+  auto compiled = std::make_unique<OnnxifiGraph>(*this, handle, Signature::Of(Submitted(graph)));
+  if (!traits_.fixed_shapes || graph.Symbols().empty()) return compiled;
+  return WithPadding(std::move(compiled), Signature::Of(graph));
+}
+
+absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::Compile(
+    const Graph& graph, std::span<const std::string_view> weights) const {
   onnxGraph handle = nullptr;
-  KERF_RETURN_IF_ERROR(Check(
-      "onnxInitGraph",
-      library_.InitGraph(backend_, WriteModel(anonymous), {views, library_.layout}, &handle)));
-  return std::make_unique<OnnxifiGraph>(*this, handle, std::move(signature));
+  KERF_RETURN_IF_ERROR(
+      Submit(graph, weights, [&](std::string_view model, const Descriptors& given) {
+        return Check("onnxInitGraph", library_.InitGraph(backend_, model, given, &handle));
+      }));
+  return Adopt(graph, handle);
+}
+
+absl::Status OnnxifiEngine::SaveArtifact(const Graph& graph,
+                                         std::span<const std::string_view> weights,
+                                         const std::string& folder) const {
+  if (!saves_artifacts()) return absl::UnimplementedError("it saves no artifacts");
+  return Submit(graph, weights, [&](std::string_view model, const Descriptors& given) {
+    return Check("kerfSaveArtifact", save_(backend_, model.size(), model.data(), given.count(),
+                                           given.data(), folder.c_str()));
+  });
+}
+
+absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::LoadArtifact(
+    const Graph& graph, const std::string& folder, std::span<const std::string> files) const {
+  if (!saves_artifacts()) return absl::UnimplementedError("it saves no artifacts");
+  std::vector<const char*> names;
+  for (const std::string& file : files) names.push_back(file.c_str());
+  onnxGraph handle = nullptr;
+  KERF_RETURN_IF_ERROR(Check("kerfLoadArtifact",
+                             load_(backend_, folder.c_str(), names.size(), names.data(), &handle)));
+  return Adopt(graph, handle);
 }
 
 }  // namespace
@@ -226,7 +288,7 @@ absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(std::string name,
                                                    BackendTraits traits) {
   KERF_ASSIGN_OR_RETURN(const Library library, Library::Load(path, layout));
   auto engine = std::make_unique<OnnxifiEngine>(std::move(name), library, std::move(traits));
-  KERF_RETURN_IF_ERROR(Within("backend " + Quote(engine->name()), engine->Open()));
+  KERF_RETURN_IF_ERROR(engine->Open());
   return engine;
 }
 

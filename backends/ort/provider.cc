@@ -26,8 +26,10 @@ class CheckedRunnable final : public Runnable {
   CheckedRunnable(Signature signature, std::unique_ptr<Runnable> inner)
       : signature_(std::move(signature)), inner_(std::move(inner)) {}
 
-  void Run(std::span<const TensorView> inputs, const OutputSink& sink) override {
-    inner_->Run(OrThrow(signature_.BindInputs(inputs), ONNXIFI_STATUS_MISMATCHING_SHAPE), sink);
+  void Run(std::span<const TensorView> inputs, const RunControl& control,
+           const OutputSink& sink) override {
+    inner_->Run(OrThrow(signature_.BindInputs(inputs), ONNXIFI_STATUS_MISMATCHING_SHAPE), control,
+                sink);
   }
 
  private:
@@ -35,42 +37,26 @@ class CheckedRunnable final : public Runnable {
   std::unique_ptr<Runnable> inner_;
 };
 
-std::vector<TensorView> Only(const std::set<std::string>& names, std::span<const TensorView> all) {
-  std::vector<TensorView> kept;
-  for (const TensorView& tensor : all) {
-    if (names.contains(std::string(tensor.name))) kept.push_back(tensor);
-  }
-  return kept;
-}
-
 Graph LowerNetDef(std::string_view model) {
   const Graph source = OrThrow(ReadModel(model), ONNXIFI_STATUS_UNSUPPORTED_OPERATOR);
   return OrThrow(LowerModelToOnnx(source), ONNXIFI_STATUS_UNSUPPORTED_OPERATOR);
 }
 
-// Runs a NetDef as ONNX, which may need fewer of the inputs and weights.
-class NetDefRunnable final : public Runnable {
- public:
-  NetDefRunnable(std::string_view model, std::span<const TensorView> weights) {
-    const Graph graph = LowerNetDef(model);
-    for (const Value& value : graph.values()) {
-      if (value.role != Value::Role::kResult) needed_.insert(value.name);
-    }
-    inner_ = ort::OpenSession(WriteModel(graph), Only(needed_, weights));
-  }
+// A NetDef runs as ONNX, which may need fewer of its inputs and weights.
+ort::Model AsOnnx(std::string_view model, std::span<const TensorView> weights) {
+  ort::Model onnx{std::string(model), {weights.begin(), weights.end()}};
+  if (FormatOf(model) == ModelFormat::kOnnx) return onnx;
+  const Graph graph = LowerNetDef(model);
+  onnx.bytes = WriteModel(graph);
+  std::set<std::string_view> needed;
+  for (const ValueId id : graph.weights()) needed.insert(graph.value(id).name);
+  std::erase_if(onnx.weights,
+                [&](const TensorView& weight) { return !needed.contains(weight.name); });
+  return onnx;
+}
 
-  void Run(std::span<const TensorView> inputs, const OutputSink& sink) override {
-    inner_->Run(Only(needed_, inputs), sink);
-  }
-
- private:
-  std::set<std::string> needed_;
-  std::unique_ptr<Runnable> inner_;
-};
-
-std::unique_ptr<Runnable> Open(std::string_view model, std::span<const TensorView> weights) {
-  if (FormatOf(model) == ModelFormat::kOnnx) return ort::OpenSession(model, weights);
-  return std::make_unique<NetDefRunnable>(model, weights);
+void SaveArtifact(std::string_view model, std::span<const TensorView> weights, const char* folder) {
+  ort::SaveArtifact(AsOnnx(model, weights), folder);
 }
 
 }  // namespace
@@ -80,15 +66,15 @@ Identity Identify() {
   return {"ort", "onnxruntime-" + ort::RuntimeVersion(), "CPU", kMaxBackends};
 }
 
-void CheckCompatibility(std::string_view model) {
-  ort::CheckKernels(FormatOf(model) == ModelFormat::kOnnx ? std::string(model)
-                                                          : WriteModel(LowerNetDef(model)));
+void CheckCompatibility(std::string_view model) { ort::CheckKernels(AsOnnx(model, {}).bytes); }
+
+const Compiler* GetCompiler() {
+  static constexpr Compiler kCompiler{ort::OutputTypes, SaveArtifact, ort::LoadArtifact};
+  return &kCompiler;
 }
 
-std::string InferTypes(std::string_view model) { return ort::OutputTypes(model); }
-
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
-  if (!Payload::Recognizes(model)) return Open(model, weights);
+  if (!Payload::Recognizes(model)) return ort::OpenSession(AsOnnx(model, weights));
   const Payload payload = OrThrow(Payload::Parse(model), ONNXIFI_STATUS_INVALID_MODEL);
   if (!payload.held.empty()) {
     throw Failure(ONNXIFI_STATUS_INVALID_MODEL,
@@ -96,7 +82,8 @@ std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const Tens
   }
   Signature signature = payload.signature();
   OrThrow(MatchPorts(signature.weights, weights, "weight"), ONNXIFI_STATUS_MISMATCHING_SHAPE);
-  return std::make_unique<CheckedRunnable>(std::move(signature), Open(model, weights));
+  return std::make_unique<CheckedRunnable>(std::move(signature),
+                                           ort::OpenSession(AsOnnx(model, weights)));
 }
 
 }  // namespace kerf::provider

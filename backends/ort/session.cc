@@ -1,10 +1,13 @@
 #include "backends/ort/session.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <set>
 
+#include "backends/ort/allocator.h"
+#include "backends/ort/artifact.h"
+#include "backends/ort/guards.h"
+#include "backends/ort/watchdog.h"
+#include "backends/resources.h"
 #include "core/base/limits.h"
 #include "core/base/text.h"
 #include "onnx/onnx_pb.h"
@@ -15,11 +18,6 @@ namespace {
 
 using provider::Failure;
 
-int UsableCpus() {
-  cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
-}
-
 // One thread pool serves all graphs. It does not spin, since the workers want the same cores.
 // Never destroyed: a host may release its graphs while it exits.
 Ort::Env& Environment() {
@@ -28,7 +26,9 @@ Ort::Env& Environment() {
     threads.SetGlobalIntraOpNumThreads(UsableCpus());
     threads.SetGlobalInterOpNumThreads(1);
     threads.SetGlobalSpinControl(0);
-    return new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "kerf");
+    auto* made = new Ort::Env(threads, ORT_LOGGING_LEVEL_FATAL, "kerf");
+    made->RegisterAllocator(SharedAllocator());
+    return made;
   }();
   return *env;
 }
@@ -37,6 +37,9 @@ Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
   Ort::SessionOptions options;
   options.DisablePerSessionThreads();
   options.SetGraphOptimizationLevel(level);
+  options.AddConfigEntry("session.use_env_allocators", "1");
+  // It would keep a plan for every combination of input sizes that it has seen.
+  options.DisableMemPattern();
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   // It folds a Pad's zeros into a MaxPool's own padding, which is minus infinity.
   options.AddConfigEntry("optimization.disable_specified_optimizers", "Pad_Fusion");
@@ -47,7 +50,10 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   try {
     return {Environment(), model.data(), model.size(), options};
   } catch (const Ort::Exception& error) {
-    throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, error.what());
+    const bool no_memory =
+        std::string_view(error.what()).find("bad_alloc") != std::string_view::npos;
+    throw Failure(no_memory ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
+                  error.what());
   }
 }
 
@@ -98,11 +104,20 @@ class Session final : public provider::Runnable {
  public:
   explicit Session(Ort::Session session)
       : session_(std::move(session)), output_names_(session_.GetOutputNames()) {
+    for (std::string& name : session_.GetInputNames()) input_names_.insert(std::move(name));
     for (const std::string& name : output_names_) output_pointers_.push_back(name.c_str());
   }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
 
-  void Run(std::span<const TensorView> inputs, const provider::OutputSink& sink) override {
-    const std::vector<Ort::Value> outputs = Execute(inputs);
+  ~Session() override {
+    session_ = Ort::Session(nullptr);
+    ReleaseKeptBlocks();
+  }
+
+  void Run(std::span<const TensorView> inputs, const RunControl& control,
+           const provider::OutputSink& sink) override {
+    const std::vector<Ort::Value> outputs = Execute(inputs, control);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Ort::TensorTypeAndShapeInfo info = outputs[i].GetTensorTypeAndShapeInfo();
       const std::optional<DType> dtype = DTypeFromOnnx(info.GetElementType());
@@ -118,18 +133,30 @@ class Session final : public provider::Runnable {
   }
 
  private:
-  std::vector<Ort::Value> Execute(std::span<const TensorView> inputs) {
-    std::vector<std::string> names(inputs.size());
-    std::vector<const char*> pointers;
+  std::vector<Ort::Value> Execute(std::span<const TensorView> inputs, const RunControl& control) {
+    std::vector<const char*> names;
     std::vector<Ort::Value> values;
+    Ort::RunOptions options;
+    std::optional<Watch> watch;
+    if (control.cancelled) {
+      watch.emplace([&] {
+        if (control.cancelled()) options.SetTerminate();
+      });
+    }
+    const AllocationLimit limit(control.max_bytes);
     try {
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        pointers.push_back((names[i] = inputs[i].name).c_str());
-        values.push_back(Borrow(inputs[i]));
+      for (const TensorView& input : inputs) {
+        const auto name = input_names_.find(input.name);
+        if (name == input_names_.end()) continue;
+        names.push_back(name->c_str());
+        values.push_back(Borrow(input));
       }
-      return session_.Run(Ort::RunOptions(nullptr), pointers.data(), values.data(), values.size(),
+      return session_.Run(options, names.data(), values.data(), values.size(),
                           output_pointers_.data(), output_pointers_.size());
     } catch (const Ort::Exception& error) {
+      if (limit.was_reached())
+        throw Failure(ONNXIFI_STATUS_NO_SYSTEM_MEMORY,
+                      "the run needs more memory than it may have");
       throw Failure(error.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ONNXIFI_STATUS_INVALID_SHAPE
                                                                     : ONNXIFI_STATUS_INTERNAL_ERROR,
                     error.what());
@@ -137,9 +164,20 @@ class Session final : public provider::Runnable {
   }
 
   Ort::Session session_;
+  std::set<std::string, std::less<>> input_names_;
   std::vector<std::string> output_names_;
   std::vector<const char*> output_pointers_;
 };
+
+Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromString(model.bytes))
+    throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
+  AddGuards(proto);
+  options.Add(GuardDomain());
+  AddWeights(model.weights, *proto.mutable_graph(), options);
+  return Open(proto.SerializeAsString(), options);
+}
 
 }  // namespace
 
@@ -172,15 +210,31 @@ std::string OutputTypes(std::string_view model) {
   return graph.SerializeAsString();
 }
 
-std::unique_ptr<provider::Runnable> OpenSession(std::string_view model,
-                                                std::span<const TensorView> weights) {
-  onnx::ModelProto proto;
-  if (!proto.ParseFromString(model)) {
-    throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
-  }
+std::unique_ptr<provider::Runnable> OpenSession(const Model& model) {
+  return std::make_unique<Session>(Optimize(model, OptionsFor(ORT_ENABLE_ALL)));
+}
+
+void SaveArtifact(const Model& model, const char* folder) {
   Ort::SessionOptions options = OptionsFor(ORT_ENABLE_ALL);
-  AddWeights(weights, *proto.mutable_graph(), options);
-  return std::make_unique<Session>(Open(proto.SerializeAsString(), options));
+  options.SetOptimizedModelFilePath((std::filesystem::path(folder) / kOptimizedModel).c_str());
+  options.AddConfigEntry("session.optimized_model_external_initializers_file_name", kOptimizedData);
+  // Smaller ones stay in the model, where shape inference can read them, and take no page of their
+  // own.
+  options.AddConfigEntry("session.optimized_model_external_initializers_min_size_in_bytes", "4096");
+  options.AddConfigEntry("session.save_external_prepacked_constant_initializers", "1");
+  Optimize(model, std::move(options));
+  ReleaseKeptBlocks();
+  SplitIntoArtifact(folder);
+}
+
+std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,
+                                                 std::span<const char* const> files) {
+  Ort::SessionOptions options = OptionsFor(ORT_DISABLE_ALL);
+  options.Add(GuardDomain());
+  options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
+  auto session = std::make_unique<Session>(Open(ModelOfArtifact(folder, files), options));
+  ReleaseKeptBlocks();  // Loading packs each weight once more, only to find its saved form.
+  return session;
 }
 
 }  // namespace kerf::ort

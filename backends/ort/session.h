@@ -17,8 +17,18 @@ void CheckKernels(std::string_view model);
 // A serialized GraphProto with the types that ONNX Runtime infers for the model's outputs.
 std::string OutputTypes(std::string_view model);
 
-// Optimizes the model, with the inputs that `weights` name turned into constants. Copies them.
-std::unique_ptr<provider::Runnable> OpenSession(std::string_view model,
-                                                std::span<const TensorView> weights);
+// A serialized ONNX model, and the inputs of it that are to become constants.
+struct Model {
+  std::string bytes;
+  std::vector<TensorView> weights;
+};
+
+// Optimizes the model. Copies the weights. A run ignores inputs that the model does not have.
+std::unique_ptr<provider::Runnable> OpenSession(const Model& model);
+
+// The same in two steps: see artifact.h.
+void SaveArtifact(const Model& model, const char* folder);
+std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,
+                                                 std::span<const char* const> files);
 
 }  // namespace kerf::ort

@@ -117,7 +117,7 @@ std::vector<TensorView> ViewsOf(const std::vector<Buffer>& buffers) {
 void RunInto(Runnable& graph, const std::vector<Buffer>& inputs,
              const std::vector<Buffer>& outputs) {
   OutputWriter writer(outputs);
-  graph.Run(ViewsOf(inputs), [&](const TensorView& output) { writer.Write(output); });
+  graph.Run(ViewsOf(inputs), {}, [&](const TensorView& output) { writer.Write(output); });
   writer.CheckComplete();
 }
 

@@ -59,6 +59,8 @@ std::string_view ModelOf(size_t size, const void* model) {
   return {&Deref(static_cast<const char*>(model)), size};
 }
 
+std::map<std::string_view, void*> Extensions();
+
 // The bytes that onnxGetBackendInfo returns.
 std::string BackendInfo(int32_t what) {
   const auto text = [](const std::string& value) { return value + '\0'; };
@@ -66,14 +68,15 @@ std::string BackendInfo(int32_t what) {
     return std::string(reinterpret_cast<const char*>(&value), sizeof(value));
   };
   const Identity identity = Identify();
+  std::string extensions;
+  for (const auto& [name, function] : Extensions())
+    extensions.append(extensions.empty() ? "" : " ").append(name);
   const std::map<int32_t, std::string> all = {
       {ONNXIFI_BACKEND_ONNXIFI_VERSION, number(uint64_t{1} << 32)},
       {ONNXIFI_BACKEND_NAME, text(identity.name)},
       {ONNXIFI_BACKEND_VENDOR, text("kerf")},
       {ONNXIFI_BACKEND_VERSION, text(identity.version)},
-      {ONNXIFI_BACKEND_EXTENSIONS,
-       text("onnxSetIOAndRunGraphFunction onnxWaitEventForFunction "
-            "kerfLastErrorFunction kerfRunGraphFunction kerfInferTypesFunction")},
+      {ONNXIFI_BACKEND_EXTENSIONS, text(extensions)},
       {ONNXIFI_BACKEND_DEVICE, text(identity.device)},
       {ONNXIFI_BACKEND_DEVICE_TYPE, number(ONNXIFI_DEVICE_TYPE_CPU)},
       {ONNXIFI_BACKEND_ONNX_IR_VERSION, text("8")},
@@ -141,7 +144,8 @@ onnxStatus WaitEventFor(onnxEvent event, uint32_t timeout_ms, int32_t* state, on
 const char* LastError() { return last_error.c_str(); }
 
 onnxStatus RunGraph(onnxGraph graph, size_t input_count, const kerfTensor* inputs,
-                    void (*receive)(void*, const kerfTensor*), void* context) {
+                    const kerfRunControl* limits, void (*receive)(void*, const kerfTensor*),
+                    void* context) {
   return Guard([&] {
     std::vector<TensorView> views;
     for (const kerfTensor& input : std::span(inputs, input_count)) {
@@ -151,7 +155,10 @@ onnxStatus RunGraph(onnxGraph graph, size_t input_count, const kerfTensor* input
       const auto size = static_cast<size_t>(ByteSize(*dtype, dims).value_or(0));
       views.push_back({input.name, *dtype, dims, {static_cast<const char*>(input.data), size}});
     }
-    GraphOf(graph).runnable().Run(views, [&](const TensorView& output) {
+    RunControl control{.max_bytes = Deref(limits).maxBytes};
+    if (limits->cancelled != nullptr)
+      control.cancelled = [limits] { return limits->cancelled(limits->context) != 0; };
+    GraphOf(graph).runnable().Run(views, control, [&](const TensorView& output) {
       const std::string name(output.name);
       const kerfTensor lent{name.c_str(), static_cast<uint64_t>(output.dtype), output.dims.size(),
                             output.dims.data(), std::span(output.bytes).data()};
@@ -164,21 +171,49 @@ onnxStatus InferOutputTypes(onnxBackendID id, size_t size, const void* model,
                             void (*receive)(void*, size_t, const void*), void* context) {
   return Guard([&] {
     CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
-    const std::string graph = InferTypes(ModelOf(size, model));
+    const std::string graph = GetCompiler()->infer_types(ModelOf(size, model));
     receive(context, graph.size(), graph.data());
   });
 }
 
+onnxStatus SaveArtifact(onnxBackend backend, size_t model_size, const void* model,
+                        uint32_t weight_count, const void* weights, const char* folder) {
+  return Guard([&] {
+    CheckToken(backend, ONNXIFI_STATUS_INVALID_BACKEND);
+    const std::vector<Buffer> buffers = ReadDescriptors(weight_count, weights);
+    GetCompiler()->save_artifact(ModelOf(model_size, model), ViewsOf(buffers), &Deref(folder));
+  });
+}
+
+onnxStatus LoadArtifact(onnxBackend backend, const char* folder, size_t count,
+                        const char* const* files, onnxGraph* graph) {
+  return Guard([&] {
+    CheckToken(backend, ONNXIFI_STATUS_INVALID_BACKEND);
+    onnxGraph& result = Deref(graph) = nullptr;
+    result = new GraphHandle(GetCompiler()->load_artifact(&Deref(folder), {files, count}));
+  });
+}
+
+std::map<std::string_view, void*> Extensions() {
+  std::map<std::string_view, void*> all = {
+      {"onnxSetIOAndRunGraphFunction", reinterpret_cast<void*>(SetIOAndRunGraph)},
+      {"onnxWaitEventForFunction", reinterpret_cast<void*>(WaitEventFor)},
+      {"kerfLastErrorFunction", reinterpret_cast<void*>(LastError)},
+      {"kerfRunGraphFunction", reinterpret_cast<void*>(RunGraph)},
+  };
+  if (GetCompiler() == nullptr) return all;
+  all["kerfInferTypesFunction"] = reinterpret_cast<void*>(InferOutputTypes);
+  all["kerfSaveArtifactFunction"] = reinterpret_cast<void*>(SaveArtifact);
+  all["kerfLoadArtifactFunction"] = reinterpret_cast<void*>(LoadArtifact);
+  return all;
+}
+
 void* FindExtension(std::string_view name) {
-  if (name == "onnxSetIOAndRunGraphFunction") return reinterpret_cast<void*>(SetIOAndRunGraph);
-  if (name == "onnxWaitEventForFunction") return reinterpret_cast<void*>(WaitEventFor);
-  if (name == "kerfRunGraphFunction") return reinterpret_cast<void*>(RunGraph);
-  if (name == "kerfInferTypesFunction") return reinterpret_cast<void*>(InferOutputTypes);
-  if (name != "kerfLastErrorFunction") {
+  void* function = Extensions()[name];
+  if (function == nullptr)
     throw Failure(ONNXIFI_STATUS_UNIDENTIFIED_NAME, "there is no extension " + Quote(name));
-  }
-  caller_reads_errors = true;
-  return reinterpret_cast<void*>(LastError);
+  if (name == "kerfLastErrorFunction") caller_reads_errors = true;
+  return function;
 }
 
 }  // namespace

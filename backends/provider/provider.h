@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backends/onnxifi/abi.h"
+#include "core/base/cancel.h"
 #include "core/base/dtype.h"
 
 // This folder turns a few C++ functions into a whole ONNXIFI library. It needs only the standard
@@ -33,7 +34,8 @@ class Runnable {
   virtual ~Runnable() = default;
 
   // Lends each output to `sink`, in the model's order. Called concurrently.
-  virtual void Run(std::span<const TensorView> inputs, const OutputSink& sink) = 0;
+  virtual void Run(std::span<const TensorView> inputs, const RunControl& control,
+                   const OutputSink& sink) = 0;
 };
 
 struct Identity {
@@ -44,11 +46,20 @@ struct Identity {
   size_t backend_count = 1;
 };
 
+// The extensions of the same names in abi.h.
+struct Compiler {
+  std::string (*infer_types)(std::string_view model);
+  void (*save_artifact)(std::string_view model, std::span<const TensorView> weights,
+                        const char* folder);
+  std::unique_ptr<Runnable> (*load_artifact)(const char* folder,
+                                             std::span<const char* const> files);
+};
+
 // Each library defines these.
 Identity Identify();
 void CheckCompatibility(std::string_view model);
-// See kerfInferTypesFunction.
-std::string InferTypes(std::string_view model);
+// Null for a library that compiles nothing itself.
+const Compiler* GetCompiler();
 // The weights only last for the call.
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights);
 

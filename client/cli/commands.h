@@ -3,12 +3,14 @@
 #include "absl/status/status.h"
 #include "client/cli/flags.h"
 
-// Each is defined in the file of the same name. Results go to stdout, all else to stderr.
+// Results go to stdout, all else to stderr.
 namespace kerf::cli {
 
 absl::Status Transform(const Flags& flags);
 absl::Status Shapes(const Flags& flags);
 absl::Status Convert(const Flags& flags);
 absl::Status Graphs(const Flags& flags);
+absl::Status Delete(const Flags& flags);
+absl::Status CollectGarbage(const Flags& flags);
 
 }  // namespace kerf::cli

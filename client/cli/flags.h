@@ -13,6 +13,7 @@ struct Flags {
   std::string server;
   std::filesystem::path config;
   bool json = false;
+  std::optional<int64_t> grace;
 
   // For every command that takes a net.
   std::filesystem::path net;

@@ -37,7 +37,7 @@ void AddServerFlag(CLI::App& command, Flags& flags) {
       ->type_name("ADDR")
       ->envname("KERF_SERVER");
   command
-      .add_option("--config", flags.config, "Without a server: a JSON file that lists the backends")
+      .add_option("--config", flags.config, "Without a server: a JSON file of backends and limits")
       ->type_name("FILE");
 }
 
@@ -134,6 +134,23 @@ int Main(int argc, char** argv) {
   AddServerFlag(graphs, flags);
   graphs.add_flag("--json", flags.json, "Print JSON");
 
+  CLI::App& remove =
+      add_command("delete", Delete, "Remove a model's versions, and the files that only they need",
+                  "ranker-v1 --server 127.0.0.1:7450");
+  remove.add_option("MODEL_ID", flags.model_id, "As 'kerf graphs' lists it, without the position")
+      ->type_name("")
+      ->required()
+      ->check(Utf8());
+  AddServerFlag(remove, flags);
+
+  CLI::App& collect = add_command("gc", CollectGarbage, "Remove the files that no version needs",
+                                  "--server 127.0.0.1:7450");
+  collect
+      .add_option("--grace", flags.grace, "Keep those that are younger than this (default: 600)")
+      ->type_name("SECONDS")
+      ->check(CLI::NonNegativeNumber.description(""));
+  AddServerFlag(collect, flags);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -142,7 +159,12 @@ int Main(int argc, char** argv) {
   // gRPC and protobuf would log each failure that we then report ourselves.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverity::kFatal);
-  absl::Status status = run(flags);
+  absl::Status status;
+  try {
+    status = run(flags);
+  } catch (const std::exception& error) {
+    status = absl::UnknownError(error.what());
+  }
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (status.ok()) return 0;
   std::cerr << "kerf: " << Printable(status.message()) << '\n';

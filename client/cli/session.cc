@@ -11,7 +11,7 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags) {
   if (!flags.server.empty()) {
     if (!flags.config.empty())
       return Invalid("--config is for working without a server; give it to kerfd instead");
-    KERF_ASSIGN_OR_RETURN(Client client, Client::For(flags.server));
+    KERF_ASSIGN_OR_RETURN(Client client, Client::For(flags.server, Credentials::FromEnvironment()));
     return std::make_shared<const Client>(std::move(client));
   }
   struct Embedded {

@@ -1,6 +1,7 @@
 #include <iostream>
 #include <set>
 
+#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
@@ -9,7 +10,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/caffe2/init_net.h"
-#include "server/store.h"
+#include "server/store/volume.h"
 
 namespace kerf::cli {
 namespace {
@@ -47,6 +48,11 @@ void PrintSummary(const v1::Report& report) {
             << Count(std::ssize(all), "op") << " offloaded in "
             << Count(report.partitions_size(), "partition") << " with " << FormatBytes(weight_bytes)
             << " of weights\n";
+  for (const v1::Report::Partition& partition : report.partitions()) {
+    if (partition.changed().empty()) continue;
+    std::cout << "  partition " << partition.position()
+              << " changed: " << Printable(absl::StrJoin(partition.changed(), ", ")) << '\n';
+  }
   PrintHostOps(report);
 }
 
@@ -77,7 +83,7 @@ absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& c
     KERF_RETURN_IF_ERROR(client.Transform(job.request).status());
   std::string place = "kerfd at " + Printable(flags.server);
   if (flags.server.empty()) {
-    KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, Store::DefaultRoot());
+    KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, Volume::DefaultRoot());
     place = "the store " + Quote(store.string());
   }
   std::cerr << "kerf: " << place << " holds " << Count(report.held_weights_size(), "weight")

@@ -27,7 +27,8 @@ class Remote final : public Runnable {
   Remote(std::string_view model, std::span<const TensorView> weights)
       : graph_(runtime::Settings::FromEnvironment(), model, weights) {}
 
-  void Run(std::span<const TensorView> inputs, const OutputSink& sink) override {
+  void Run(std::span<const TensorView> inputs, const RunControl& /*control*/,
+           const OutputSink& sink) override {
     try {
       graph_.Run(inputs, sink);
     } catch (const runtime::RpcError& error) {
@@ -51,9 +52,7 @@ void CheckCompatibility(std::string_view /*model*/) {
   throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, "only kerf transform can place ops on kerfd");
 }
 
-std::string InferTypes(std::string_view /*model*/) {
-  throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, "only kerf shapes can ask kerfd for types");
-}
+const Compiler* GetCompiler() { return nullptr; }
 
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
   try {

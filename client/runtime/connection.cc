@@ -34,9 +34,11 @@ Connection::Connection(const Settings& settings)
     : timeout_(settings.timeout),
       socket_(Connect(settings)),
       wake_up_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
-      session_(IsUnixAddress(settings.address) ? "localhost" : settings.address),
+      session_(IsUnixAddress(settings.address) ? "localhost" : settings.address,
+               settings.credentials),
       read_buffer_(kBufferSize, '\0') {
   if (wake_up_.get() < 0) throw RpcError(Code::kUnavailable, ErrnoText(errno));
+  if (settings.credentials.uses_tls()) tls_.emplace(settings);
 }
 
 bool Connection::IsUsable() {
@@ -59,7 +61,7 @@ void Connection::Abandon() {
 // A compile or a run may take any time, so what counts is silence: a live server answers a ping.
 void Connection::Wait(Clock::time_point since) {
   const auto silence = Clock::now() - std::max(since, last_heard_);
-  if (silence > timeout_) Break(RpcError(Code::kDeadlineExceeded, "it has stopped answering"));
+  if (silence > timeout_) Break(RpcError(Code::kSilent, "it has stopped answering"));
   if (failure_) throw RpcError(*failure_);
   if (silence > timeout_ / 4 && !std::exchange(pinged_, true)) {
     session_.Ping();
@@ -96,16 +98,27 @@ void Connection::Read() {
   last_heard_ = Clock::now();
   pinged_ = false;
   try {
-    session_.Consume(std::string_view(read_buffer_).substr(0, size));
+    const std::string_view received = std::string_view(read_buffer_).substr(0, size);
+    session_.Consume(tls_ ? std::string_view(tls_->Decrypt(received)) : received);
   } catch (const RpcError& error) {
     Break(error);
   }
 }
 
+void Connection::Produce() {
+  if (!tls_) {
+    session_.Produce(unsent_, kBufferSize);
+    return;
+  }
+  std::string plain;
+  if (tls_->is_ready() && unsent_.size() < kBufferSize) session_.Produce(plain, kBufferSize);
+  tls_->Encrypt(plain, unsent_);
+}
+
 void Connection::Write() {
   try {
     while (!failure_) {
-      session_.Produce(unsent_, kBufferSize);
+      Produce();
       if (unsent_.empty()) return;
       const ssize_t size = send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
       if (size < 0 && !WouldBlock()) throw RpcError(Code::kUnavailable, ErrnoText(errno));

@@ -10,6 +10,7 @@
 #include "client/runtime/http2.h"
 #include "client/runtime/settings.h"
 #include "client/runtime/socket.h"
+#include "client/runtime/tls.h"
 #include "core/base/mutex.h"
 
 namespace kerf::runtime {
@@ -36,6 +37,7 @@ class Connection {
   void Wait(Clock::time_point since) KERF_REQUIRES(mutex_);
   void Poll(std::chrono::milliseconds limit) KERF_REQUIRES(mutex_);
   void Read() KERF_REQUIRES(mutex_);
+  void Produce() KERF_REQUIRES(mutex_);
   void Write() KERF_REQUIRES(mutex_);
   void Break(const RpcError& error) KERF_REQUIRES(mutex_);
 
@@ -47,6 +49,7 @@ class Connection {
   Mutex mutex_;
   std::condition_variable_any progress_;
   Http2Session session_ KERF_GUARDED_BY(mutex_);
+  std::optional<Tls> tls_ KERF_GUARDED_BY(mutex_);
   std::string unsent_ KERF_GUARDED_BY(mutex_);
   std::string read_buffer_ KERF_GUARDED_BY(mutex_);
   bool polling_ KERF_GUARDED_BY(mutex_) = false;

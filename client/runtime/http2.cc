@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "core/base/text.h"
 
@@ -106,8 +107,10 @@ std::optional<std::string> Http2Session::Stream::TakeMessage() {
   return message;
 }
 
-Http2Session::Http2Session(std::string authority)
-    : authority_(std::move(authority)), session_(nullptr, nghttp2_session_del) {
+Http2Session::Http2Session(std::string authority, Credentials credentials)
+    : authority_(std::move(authority)),
+      credentials_(std::move(credentials)),
+      session_(nullptr, nghttp2_session_del) {
   nghttp2_session_callbacks* callbacks = nullptr;
   Checked(nghttp2_session_callbacks_new(&callbacks));
   nghttp2_session_callbacks_set_on_header_callback(callbacks, Callbacks::OnHeader);
@@ -132,11 +135,15 @@ Http2Session::Http2Session(std::string authority)
 }
 
 int32_t Http2Session::Open(std::string_view method, std::string_view affinity) {
-  const std::array headers = {
-      Header(":method", "POST"),        Header(":scheme", "http"),
-      Header(":path", method),          Header(":authority", authority_),
-      Header("te", "trailers"),         Header("content-type", "application/grpc"),
-      Header("kerf-affinity", affinity)};
+  std::vector headers = {Header(":method", "POST"),
+                         Header(":scheme", credentials_.uses_tls() ? "https" : "http"),
+                         Header(":path", method),
+                         Header(":authority", authority_),
+                         Header("te", "trailers"),
+                         Header("content-type", "application/grpc"),
+                         Header("kerf-affinity", affinity)};
+  if (!credentials_.authorization.empty())
+    headers.push_back(Header("authorization", credentials_.authorization));
   const nghttp2_data_provider2 body{.read_callback = Callbacks::Supply};
   const int32_t id = Checked(nghttp2_submit_request2(session_.get(), nullptr, headers.data(),
                                                      headers.size(), &body, nullptr));

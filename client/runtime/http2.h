@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/credentials.h"
 #include "client/runtime/rpc_error.h"
 
 struct nghttp2_session;
@@ -31,7 +32,7 @@ class Http2Session {
     std::string error = "the call was cut off";
   };
 
-  explicit Http2Session(std::string authority);
+  Http2Session(std::string authority, Credentials credentials);
 
   // Returns the stream's id. `affinity` must be fit for a header.
   int32_t Open(std::string_view method, std::string_view affinity);
@@ -54,6 +55,7 @@ class Http2Session {
   struct Callbacks;
 
   std::string authority_;
+  Credentials credentials_;
   std::map<int32_t, Stream> streams_;
   std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
 };

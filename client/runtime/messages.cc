@@ -117,6 +117,7 @@ ModelVersion DecodeAcquire(std::string_view response) {
                      std::string(View(kerf_v1_AcquireGraphResponse_model_version(message)))};
   for (const upb_StringView name : Repeated(kerf_v1_AcquireGraphResponse_inputs, message))
     model.inputs.emplace_back(View(name));
+  model.max_run_bytes = kerf_v1_AcquireGraphResponse_max_run_bytes(message);
   return model;
 }
 

@@ -23,6 +23,7 @@ struct ModelVersion {
   std::string name;
   std::string version;
   std::vector<std::string> inputs;
+  int64_t max_run_bytes = 0;
 };
 
 // Nothing if the bytes are not one of kerf's payloads.

@@ -44,25 +44,25 @@ class Pool {
     return *pool;
   }
 
-  std::shared_ptr<Connection> Find(const std::string& address) KERF_EXCLUDES(mutex_) {
+  std::shared_ptr<Connection> Find(const Settings& settings) KERF_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
     for (const Entry& entry : entries_) {
       std::shared_ptr<Connection> connection = entry.connection.lock();
-      if (connection && entry.address == address && connection->IsUsable()) return connection;
+      if (connection && entry.settings == settings && connection->IsUsable()) return connection;
     }
     return nullptr;
   }
 
-  void Add(const std::string& address, const std::shared_ptr<Connection>& connection)
+  void Add(const Settings& settings, const std::shared_ptr<Connection>& connection)
       KERF_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
     std::erase_if(entries_, [](const Entry& entry) { return entry.connection.expired(); });
-    entries_.push_back({address, connection});
+    entries_.push_back({settings, connection});
   }
 
  private:
   struct Entry {
-    std::string address;
+    Settings settings;
     std::weak_ptr<Connection> connection;
   };
 
@@ -92,11 +92,11 @@ class Pool {
 }  // namespace
 
 std::shared_ptr<Connection> SharedConnection(const Settings& settings) {
-  if (auto connection = Pool::Get().Find(settings.address)) return connection;
+  if (auto connection = Pool::Get().Find(settings)) return connection;
   // Connecting can be slow, so it happens unlocked. Threads that race get a connection each.
   auto connection = std::make_shared<Connection>(settings);
   StartTending(connection);
-  Pool::Get().Add(settings.address, connection);
+  Pool::Get().Add(settings, connection);
   return connection;
 }
 

@@ -60,10 +60,10 @@ void RemoteGraph::Run(std::span<const TensorView> inputs,
                       const std::function<void(const TensorView&)>& sink) {
   size_t bytes = 0;
   for (const TensorView& input : inputs) bytes += input.bytes.size();
-  if (bytes >= kMaxMessageBytes) {
+  if (const int64_t limit = lease_.load()->model.max_run_bytes; std::cmp_greater(bytes, limit)) {
     throw RpcError(Code::kResourceExhausted, "the inputs have " + std::to_string(bytes) +
                                                  " bytes; the limit for one run is " +
-                                                 std::to_string(kMaxMessageBytes));
+                                                 std::to_string(limit) + " (limits.run_bytes)");
   }
   std::string response;
   Persist([&] {
@@ -121,12 +121,13 @@ void RemoteGraph::Persist(const std::function<void()>& attempt) const {
       return;
     } catch (const RpcError& error) {
       const bool away = error.code() == Code::kUnavailable || error.code() == Code::kCancelled;
-      if (!away && error.code() != Code::kDeadlineExceeded) throw;
+      if (!away && error.code() != Code::kSilent) throw;
       deadline = std::min(deadline, Clock::now() + settings_.timeout);
       if (!away || Clock::now() >= deadline) {
-        throw RpcError(Code::kUnavailable, "cannot reach kerfd at " + Printable(settings_.address) +
-                                               ": " + error.what() +
-                                               "; start kerfd, or set KERF_SERVER to its address");
+        throw RpcError(Code::kUnavailable,
+                       "cannot reach kerfd at " + Printable(settings_.address) + ": " +
+                           error.what() +
+                           "; start kerfd, or check KERF_SERVER and the KERF_TLS variables");
       }
     }
     std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));

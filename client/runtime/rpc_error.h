@@ -13,12 +13,14 @@ enum class Code : uint8_t {
   kOk = 0,
   kCancelled = 1,
   kInvalidArgument = 3,
-  kDeadlineExceeded = 4,
   kNotFound = 5,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
   kInternal = 13,
   kUnavailable = 14,
+  kUnauthenticated = 16,
+  // Not gRPC's: the server has not even answered pings.
+  kSilent = 255,
 };
 
 class RpcError : public std::runtime_error {

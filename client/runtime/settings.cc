@@ -11,11 +11,6 @@
 namespace kerf::runtime {
 namespace {
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we only read.
-  return value == nullptr ? "" : value;
-}
-
 std::chrono::milliseconds ParseTimeout(std::string_view text) {
   constexpr double kOneYear = 365.0 * 24 * 3600;
   double seconds = 0;
@@ -32,13 +27,14 @@ std::chrono::milliseconds ParseTimeout(std::string_view text) {
 }  // namespace
 
 Settings Settings::FromEnvironment() {
-  const std::string_view server = Variable("KERF_SERVER");
-  Settings settings{.address = std::string(server.empty() ? kDefaultAddress : server)};
+  const std::string server = EnvironmentVariable("KERF_SERVER");
+  Settings settings{.address = server.empty() ? std::string(kDefaultAddress) : server,
+                    .credentials = Credentials::FromEnvironment()};
   if (!IsWellFormedAddress(settings.address)) {
     throw RpcError(Code::kInvalidArgument,
                    "KERF_SERVER is " + Quote(server) + ", but must be HOST:PORT or unix:PATH");
   }
-  if (const std::string_view timeout = Variable("KERF_TIMEOUT"); !timeout.empty()) {
+  if (const std::string timeout = EnvironmentVariable("KERF_TIMEOUT"); !timeout.empty()) {
     settings.timeout = ParseTimeout(timeout);
   }
   return settings;

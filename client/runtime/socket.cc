@@ -31,10 +31,6 @@ int ConnectTo(int fd, const SocketAddress& address, std::chrono::milliseconds ti
 
 }  // namespace
 
-void FileDescriptor::Close() {
-  if (fd_ >= 0) close(std::exchange(fd_, -1));
-}
-
 FileDescriptor Connect(const Settings& settings) {
   std::string failure = "its host name does not resolve";
   for (const SocketAddress& address : Resolve(settings.address)) {

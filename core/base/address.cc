@@ -79,6 +79,11 @@ std::vector<SocketAddress> Resolve(std::string_view address) {
   return resolved;
 }
 
+std::string HostOf(std::string_view address) {
+  const auto parts = IsUnixAddress(address) ? std::nullopt : HostAndPort(address);
+  return parts ? parts->first : "localhost";
+}
+
 std::string WithPort(std::string_view address, int port) {
   return std::string(address.substr(0, address.rfind(':') + 1)) + std::to_string(port);
 }

@@ -26,6 +26,9 @@ bool IsUnixAddress(std::string_view address);
 bool IsWellFormedAddress(std::string_view address);
 // Empty if the address is malformed or its host is not known.
 std::vector<SocketAddress> Resolve(std::string_view address);
+// The name that the server's certificate must have: "localhost" for a Unix socket.
+std::string HostOf(std::string_view address);
+
 // A HOST:PORT with another port.
 std::string WithPort(std::string_view address, int port);
 

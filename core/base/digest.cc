@@ -20,7 +20,7 @@ void Require(bool succeeded) {
 Digest Digest::Of(std::string_view bytes) { return Hasher().Append(bytes).Finish(); }
 
 std::optional<Digest> Digest::Parse(std::string_view hex) {
-  if (hex.size() != size_t{2} * SHA256_DIGEST_LENGTH) return std::nullopt;
+  if (hex.size() != kHexSize) return std::nullopt;
   if (hex.find_first_not_of(kHexDigits) != std::string_view::npos) return std::nullopt;
   return Digest(std::string(hex));
 }

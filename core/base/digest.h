@@ -13,6 +13,8 @@ namespace kerf {
 // A SHA-256 value. Its text is always 64 hexadecimal digits, so it is safe as a file name.
 class Digest {
  public:
+  static constexpr size_t kHexSize = 64;
+
   static Digest Of(std::string_view bytes);
   static std::optional<Digest> Parse(std::string_view hex);
 

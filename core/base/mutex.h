@@ -12,7 +12,7 @@
 
 #define KERF_GUARDED_BY(mutex) KERF_THREAD_ANNOTATION(guarded_by(mutex))
 #define KERF_REQUIRES(mutex) KERF_THREAD_ANNOTATION(requires_capability(mutex))
-#define KERF_EXCLUDES(mutex) KERF_THREAD_ANNOTATION(locks_excluded(mutex))
+#define KERF_EXCLUDES(...) KERF_THREAD_ANNOTATION(locks_excluded(__VA_ARGS__))
 
 namespace kerf {
 

@@ -8,6 +8,10 @@
 namespace kerf::v1 {
 class AcquireGraphRequest;
 class AcquireGraphResponse;
+class CollectGarbageRequest;
+class CollectGarbageResponse;
+class DeleteModelRequest;
+class DeleteModelResponse;
 class FindMissingWeightsRequest;
 class FindMissingWeightsResponse;
 class ListBackendsRequest;
@@ -34,35 +38,49 @@ class ServerReadyRequest;
 class ServerReadyResponse;
 }  // namespace inference
 
-// The RPCs, message in and message out, free of gRPC. The protos say what each does.
 namespace kerf::calls {
 
-absl::Status Transform(Service& service, const v1::TransformRequest& request,
+// A call that was let in.
+struct Call {
+  Service& service;
+  Catalog& catalog;  // The caller's tenant's.
+  Rights rights;
+  Cancelled cancelled;
+};
+
+// The RPCs, message in and message out, free of gRPC. The protos say what each does.
+
+absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response);
-absl::Status FindMissingWeights(Service& service, const v1::FindMissingWeightsRequest& request,
+absl::Status FindMissingWeights(const Call& call, const v1::FindMissingWeightsRequest& request,
                                 v1::FindMissingWeightsResponse& response);
 // `next` reads the stream, and returns false at its end.
-absl::Status UploadWeights(Service& service,
+absl::Status UploadWeights(const Call& call,
                            const std::function<bool(v1::UploadWeightsRequest&)>& next);
-absl::StatusOr<GraphCache::Lease> AcquireGraph(Service& service,
-                                               const v1::AcquireGraphRequest& request,
-                                               v1::AcquireGraphResponse& response);
-absl::Status ListGraphs(Service& service, const v1::ListGraphsRequest& request,
+absl::StatusOr<std::shared_ptr<void>> AcquireGraph(const Call& call,
+                                                   const v1::AcquireGraphRequest& request,
+                                                   v1::AcquireGraphResponse& response);
+absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& request,
                         v1::ListGraphsResponse& response);
-absl::Status ListBackends(Service& service, const v1::ListBackendsRequest& request,
+absl::Status DeleteModel(const Call& call, const v1::DeleteModelRequest& request,
+                         v1::DeleteModelResponse& response);
+absl::Status CollectGarbage(const Call& call, const v1::CollectGarbageRequest& request,
+                            v1::CollectGarbageResponse& response);
+absl::Status ListBackends(const Call& call, const v1::ListBackendsRequest& request,
                           v1::ListBackendsResponse& response);
 
+// These three need no token, and answer under any load.
 absl::Status ServerLive(Service& service, const inference::ServerLiveRequest& request,
                         inference::ServerLiveResponse& response);
 absl::Status ServerReady(Service& service, const inference::ServerReadyRequest& request,
                          inference::ServerReadyResponse& response);
 absl::Status ServerMetadata(Service& service, const inference::ServerMetadataRequest& request,
                             inference::ServerMetadataResponse& response);
-absl::Status ModelReady(Service& service, const inference::ModelReadyRequest& request,
+absl::Status ModelReady(const Call& call, const inference::ModelReadyRequest& request,
                         inference::ModelReadyResponse& response);
-absl::Status ModelMetadata(Service& service, const inference::ModelMetadataRequest& request,
+absl::Status ModelMetadata(const Call& call, const inference::ModelMetadataRequest& request,
                            inference::ModelMetadataResponse& response);
-absl::Status ModelInfer(Service& service, const inference::ModelInferRequest& request,
+absl::Status ModelInfer(const Call& call, const inference::ModelInferRequest& request,
                         inference::ModelInferResponse& response);
 
 }  // namespace kerf::calls

@@ -12,11 +12,10 @@ namespace {
 
 using InputTensor = inference::ModelInferRequest::InferInputTensor;
 
-absl::StatusOr<std::shared_ptr<const Version>> FindVersion(const Service& service,
-                                                           std::string_view model,
+absl::StatusOr<std::shared_ptr<const Version>> FindVersion(const Call& call, std::string_view model,
                                                            std::string_view version) {
   KERF_ASSIGN_OR_RETURN(const GraphName name, GraphName::Parse(model));
-  return service.catalog.names().Find(name, version);
+  return call.catalog.Find(name, version);
 }
 
 template <typename T, typename Field>
@@ -131,20 +130,19 @@ absl::Status ServerMetadata(Service& /*service*/,
   return absl::OkStatus();
 }
 
-absl::Status ModelReady(Service& service, const inference::ModelReadyRequest& request,
+absl::Status ModelReady(const Call& call, const inference::ModelReadyRequest& request,
                         inference::ModelReadyResponse& response) {
-  const auto version = FindVersion(service, request.name(), request.version());
-  response.set_ready(version.ok() && service.catalog.CanRun(**version));
+  const auto version = FindVersion(call, request.name(), request.version());
+  response.set_ready(version.ok() && call.catalog.CanRun(**version));
   return absl::OkStatus();
 }
 
-absl::Status ModelMetadata(Service& service, const inference::ModelMetadataRequest& request,
+absl::Status ModelMetadata(const Call& call, const inference::ModelMetadataRequest& request,
                            inference::ModelMetadataResponse& response) {
-  KERF_ASSIGN_OR_RETURN(const auto version,
-                        FindVersion(service, request.name(), request.version()));
+  KERF_ASSIGN_OR_RETURN(const auto version, FindVersion(call, request.name(), request.version()));
   response.set_name(request.name());
-  response.set_platform("kerf_" + version->engine.name());
-  for (const auto& sibling : service.catalog.names().VersionsOf(version->name())) {
+  response.set_platform("kerf_" + version->backend.name());
+  for (const auto& sibling : call.catalog.registry().VersionsOf(version->name())) {
     response.add_versions(sibling->id);
   }
   for (const Port& port : version->signature.inputs) EncodePort(port, *response.add_inputs());
@@ -152,16 +150,29 @@ absl::Status ModelMetadata(Service& service, const inference::ModelMetadataReque
   return absl::OkStatus();
 }
 
-absl::Status ModelInfer(Service& service, const inference::ModelInferRequest& request,
+absl::Status ModelInfer(const Call& call, const inference::ModelInferRequest& request,
                         inference::ModelInferResponse& response) {
   KERF_ASSIGN_OR_RETURN(const auto version,
-                        FindVersion(service, request.model_name(), request.model_version()));
+                        FindVersion(call, request.model_name(), request.model_version()));
+  if (const size_t size = request.ByteSizeLong();
+      std::cmp_greater(size, call.service.limits().run_bytes)) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the request has %d bytes; the limit for one run is %d (limits.run_bytes)", size,
+                 call.service.limits().run_bytes);
+  }
   const std::vector<Port>& ports = version->signature.outputs;
   std::deque<std::string> packed;
   KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> inputs, DecodeInputs(request, packed));
   KERF_ASSIGN_OR_RETURN(const std::vector<size_t> chosen, ChooseOutputs(request, ports));
-  KERF_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, service.catalog.Run(*version, inputs));
+  KERF_ASSIGN_OR_RETURN(std::vector<Tensor> outputs,
+                        call.catalog.Run(version, inputs, call.cancelled));
 
+  int64_t bytes = 0;
+  for (const size_t i : chosen) bytes += std::ssize(outputs[i].bytes);
+  if (bytes > kMaxMessageBytes) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the outputs have %d bytes; one run can return %d", bytes, kMaxMessageBytes);
+  }
   response.set_model_name(request.model_name());
   response.set_model_version(version->id);
   response.set_id(request.id());

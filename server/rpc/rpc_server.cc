@@ -15,6 +15,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
+#include "server/files.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/serve.h"
 
@@ -22,19 +23,37 @@ namespace kerf {
 namespace {
 
 constexpr auto kDrainTime = std::chrono::seconds(30);
+// An idle client library looks at its socket once a second.
+constexpr int kSlowestPingMilliseconds = 3000;
 
-grpc::Status Serve(Service& service, std::string_view method,
-                   const std::function<absl::Status()>& call) {
-  const absl::Status status = calls::Serve(service, method, call);
+grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-// Overrides a unary method with the function of the same name in calls.h.
+grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::string_view method,
+                   Rights needs, const std::function<absl::Status(const calls::Call&)>& call) {
+  calls::Arrival arrival{
+      .method = method, .needs = needs, .cancelled = [&context] { return context.IsCancelled(); }};
+  const auto header = context.client_metadata().find("authorization");
+  if (header != context.client_metadata().end())
+    arrival.authorization = {header->second.data(), header->second.size()};
+  return ToGrpc(calls::Serve(service, arrival, call));
+}
+
+// These override a unary method with the function of the same name in calls.h.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
-#define KERF_UNARY(package, Method)                                                                \
-  grpc::Status Method(grpc::ServerContext* /*context*/, const package::Method##Request* request,   \
-                      package::Method##Response* response) override {                              \
-    return Serve(service_, #Method, [&] { return calls::Method(service_, *request, *response); }); \
+#define KERF_UNARY(package, Method, needs)                                                   \
+  grpc::Status Method(grpc::ServerContext* context, const package::Method##Request* request, \
+                      package::Method##Response* response) override {                        \
+    return Serve(service_, *context, #Method, Rights::needs, [&](const calls::Call& call) {  \
+      return calls::Method(call, *request, *response);                                       \
+    });                                                                                      \
+  }
+#define KERF_PROBE(package, Method)                                                              \
+  grpc::Status Method(grpc::ServerContext* /*context*/, const package::Method##Request* request, \
+                      package::Method##Response* response) override {                            \
+    return ToGrpc(calls::Serve(service_, #Method,                                                \
+                               [&] { return calls::Method(service_, *request, *response); }));   \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -64,11 +83,14 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphRespon
  public:
   explicit LeaseStream(LeaseStreams& owner) : owner_(owner) {}
 
-  void Answer(Service& service, const v1::AcquireGraphRequest& request) {
-    const grpc::Status status = Serve(service, "AcquireGraph", [&]() -> absl::Status {
-      KERF_ASSIGN_OR_RETURN(lease_, calls::AcquireGraph(service, request, response_));
-      return absl::OkStatus();
-    });
+  void Answer(Service& service, grpc::CallbackServerContext& context,
+              const v1::AcquireGraphRequest& request) {
+    const grpc::Status status =
+        Serve(service, context, "AcquireGraph", Rights::kRun,
+              [&](const calls::Call& call) -> absl::Status {
+                KERF_ASSIGN_OR_RETURN(lease_, calls::AcquireGraph(call, request, response_));
+                return absl::OkStatus();
+              });
     if (status.ok()) {
       StartWrite(&response_);
     } else {
@@ -100,7 +122,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphRespon
 
   LeaseStreams& owner_;
   v1::AcquireGraphResponse response_;
-  GraphCache::Lease lease_;
+  std::shared_ptr<void> lease_;
   std::atomic<bool> ended_ = false;
   std::atomic<int> unsettled_ = 2;
 };
@@ -127,25 +149,30 @@ class CompilerService final
   CompilerService(kerf::Service& service, LeaseStreams& leases)
       : service_(service), leases_(leases) {}
 
-  KERF_UNARY(v1, Transform)
-  KERF_UNARY(v1, FindMissingWeights)
-  KERF_UNARY(v1, ListGraphs)
-  KERF_UNARY(v1, ListBackends)
+  KERF_UNARY(v1, Transform, kTransform)
+  KERF_UNARY(v1, FindMissingWeights, kRun)
+  KERF_UNARY(v1, ListGraphs, kRun)
+  KERF_UNARY(v1, ListBackends, kRun)
+  KERF_UNARY(v1, DeleteModel, kAdmin)
+  KERF_UNARY(v1, CollectGarbage, kAdmin)
 
-  grpc::Status UploadWeights(grpc::ServerContext* /*context*/,
+  grpc::Status UploadWeights(grpc::ServerContext* context,
                              grpc::ServerReader<v1::UploadWeightsRequest>* reader,
                              v1::UploadWeightsResponse* /*response*/) override {
     const auto next = [&](v1::UploadWeightsRequest& piece) { return reader->Read(&piece); };
-    return Serve(service_, "UploadWeights", [&] { return calls::UploadWeights(service_, next); });
+    return Serve(service_, *context, "UploadWeights", Rights::kRun,
+                 [&](const calls::Call& call) { return calls::UploadWeights(call, next); });
   }
 
   grpc::ServerWriteReactor<v1::AcquireGraphResponse>* AcquireGraph(
-      grpc::CallbackServerContext* /*context*/, const v1::AcquireGraphRequest* request) override {
+      grpc::CallbackServerContext* context, const v1::AcquireGraphRequest* request) override {
     const auto stream = std::make_shared<LeaseStream>(leases_);
     leases_.Add(stream);
     try {
       // A compile must not block gRPC's own threads. The server waits for the call when it stops.
-      std::thread([this, stream, request] { stream->Answer(service_, *request); }).detach();
+      std::thread([this, stream, context, request] {
+        stream->Answer(service_, *context, *request);
+      }).detach();
     } catch (const std::system_error&) {
       stream->Finish({grpc::StatusCode::RESOURCE_EXHAUSTED, "the server is out of threads"});
     }
@@ -161,16 +188,33 @@ class InferenceService final : public inference::GRPCInferenceService::Service {
  public:
   explicit InferenceService(kerf::Service& service) : service_(service) {}
 
-  KERF_UNARY(inference, ServerLive)
-  KERF_UNARY(inference, ServerReady)
-  KERF_UNARY(inference, ServerMetadata)
-  KERF_UNARY(inference, ModelReady)
-  KERF_UNARY(inference, ModelMetadata)
-  KERF_UNARY(inference, ModelInfer)
+  KERF_PROBE(inference, ServerLive)
+  KERF_PROBE(inference, ServerReady)
+  KERF_PROBE(inference, ServerMetadata)
+  KERF_UNARY(inference, ModelReady, kRun)
+  KERF_UNARY(inference, ModelMetadata, kRun)
+  KERF_UNARY(inference, ModelInfer, kRun)
 
  private:
   kerf::Service& service_;
 };
+
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(const TlsFiles& tls) {
+  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
+  for (const std::string& path : {tls.certificate, tls.key, tls.client_ca}) {
+    if (!path.empty()) KERF_RETURN_IF_ERROR(ReadFile(path).status());
+  }
+  const auto files = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+      tls.key, tls.certificate, tls.client_ca, /*refresh_interval_sec=*/1);
+  KERF_RETURN_IF_ERROR(Within("the TLS files are not usable", files->ValidateCredentials()));
+  KERF_ASSIGN_OR_RETURN(auto options,
+                        grpc::experimental::TlsServerCredentialsOptions::Create(files));
+  if (!tls.client_ca.empty()) {
+    options.set_root_certificate_provider(files);
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  return grpc::experimental::TlsServerCredentials(options);
+}
 
 // gRPC would unlink a live server's socket and take its place.
 bool SomeoneListensOn(const std::string& unix_address) {
@@ -195,25 +239,40 @@ struct RpcServer::State {
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
-                                                            const std::string& address) {
+                                                            const std::string& address,
+                                                            const TlsFiles& tls) {
   absl::Status taken = Error(
       absl::StatusCode::kFailedPrecondition,
       "cannot listen on %s; if another process does, choose another --listen", Quote(address));
   if (IsUnixAddress(address) && SomeoneListensOn(address)) return taken;
 
+  KERF_ASSIGN_OR_RETURN(const std::shared_ptr<grpc::ServerCredentials> credentials,
+                        CredentialsFor(tls));
   grpc::EnableDefaultHealthCheckService(true);
   google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   auto state = std::make_unique<State>(service);
   grpc::ServerBuilder builder;
   builder.RegisterService(&state->compiler).RegisterService(&state->inference);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // With some to spare, so that most requests that are too large get an error that names the
+  // setting.
+  const ServerLimits& limits = service.limits();
+  builder.SetMaxReceiveMessageSize(
+      static_cast<int>(std::max(limits.net_bytes, limits.run_bytes) + (4 * kUploadPieceBytes)));
+  // A lease is a stream on which nothing is sent, so only pings find a peer that is gone.
+  const int keepalive = static_cast<int>(service.config.keepalive_seconds * 1000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                             std::max(keepalive, kSlowestPingMilliseconds));
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms",
+                             std::max(keepalive, kSlowestPingMilliseconds));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // With port reuse, a second kerfd would start and silently get half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Our clients ping to tell a long compile from a dead server.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   int port = 0;
-  if (!address.empty()) builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  if (!address.empty()) builder.AddListeningPort(address, credentials, &port);
   state->server = builder.BuildAndStart();
   if (state->server == nullptr) return taken;
 

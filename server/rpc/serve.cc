@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "absl/strings/str_format.h"
+#include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/log.h"
 
@@ -38,6 +39,17 @@ absl::Status Serve(Service& service, std::string_view method,
   }
   if (status.message().size() <= kMaxErrorBytes) return status;
   return {status.code(), Printable(status.message().substr(0, kMaxErrorBytes)) + "..."};
+}
+
+absl::Status Serve(Service& service, const Arrival& arrival,
+                   const std::function<absl::Status(const Call&)>& call) {
+  return Serve(service, arrival.method, [&] {
+    KERF_ASSIGN_OR_RETURN(const Caller caller,
+                          service.access.Admit(arrival.authorization, arrival.needs));
+    KERF_ASSIGN_OR_RETURN(const Gate::Ticket ticket, service.calls.Enter(nullptr));
+    KERF_ASSIGN_OR_RETURN(Catalog* const catalog, service.CatalogOf(caller.tenant));
+    return call({service, *catalog, caller.rights, arrival.cancelled});
+  });
 }
 
 }  // namespace kerf::calls

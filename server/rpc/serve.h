@@ -3,8 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "absl/status/status.h"
-#include "server/service.h"
+#include "server/rpc/calls.h"
 
 namespace kerf::calls {
 
@@ -12,5 +11,17 @@ namespace kerf::calls {
 // and an error text that fits in a header.
 absl::Status Serve(Service& service, std::string_view method,
                    const std::function<absl::Status()>& call);
+
+// What the transport knows of a call.
+struct Arrival {
+  std::string_view method;
+  Rights needs;
+  std::string_view authorization;
+  Cancelled cancelled;
+};
+
+// The same for a call that needs rights, and that is refused when the server is overloaded.
+absl::Status Serve(Service& service, const Arrival& arrival,
+                   const std::function<absl::Status(const Call&)>& call);
 
 }  // namespace kerf::calls

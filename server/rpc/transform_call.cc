@@ -1,83 +1,56 @@
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/base/status.h"
-#include "core/convert.h"
-#include "core/transform.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/calls.h"
-#include "server/rpc/decode.h"
-#include "server/rpc/report.h"
+#include "server/rpc/plan.h"
 
 namespace kerf::calls {
 namespace {
 
-std::vector<const Backend*> BackendsOf(const Service& service) {
-  std::vector<const Backend*> backends;
-  backends.reserve(service.engines.size());
-  for (const auto& engine : service.engines) backends.push_back(engine.get());
-  return backends;
+// Those that decide which ops a partition has.
+std::vector<std::string> CutOptions(const v1::TransformRequest& request) {
+  const auto append = [](std::string* out, const v1::PositionRange& range) {
+    absl::StrAppend(out, range.first(), "-", range.last());
+  };
+  return {"block=" + absl::StrJoin(request.blocked_positions(), ",", append),
+          "block-op=" + absl::StrJoin(request.blocked_op_types(), ","),
+          absl::StrCat("min-ops=", std::max<int64_t>(request.min_ops(), 1)),
+          absl::StrCat("offload-lookups=", request.offload_lookups()),
+          absl::StrCat("adjust-batch=", request.adjust_batch_ops()),
+          absl::StrCat("freeze-initializers=", request.freeze_initializers())};
 }
 
-absl::Status Register(Service& service, const Transformed& result) {
-  std::vector<Catalog::Registration> partitions;
-  partitions.reserve(result.plan.partitions.size());
-  for (const Partition& partition : result.plan.partitions) {
-    partitions.push_back({partition.payload, result.analysis.digests.Of(partition.lowered.graph)});
+// A malformed ONNX model reaches libonnx's and ONNX Runtime's inference unchanged, and can crash
+// them. A supervised backend, though, may only be loaded in its own process.
+absl::StatusOr<Partitions> PlanSafely(const Call& call, const v1::TransformRequest& request,
+                                      v1::TransformResponse& response) {
+  Service& service = call.service;
+  KERF_ASSIGN_OR_RETURN(const Gate::Ticket turn, service.transforms.Enter(call.cancelled));
+  if (request.has_onnx_model() && !service.embedded &&
+      std::ranges::all_of(service.config.backends, &Config::Backend::in_process)) {
+    return PlanInWorker(request, service.config, service.planners, call.cancelled, response);
   }
-  return service.catalog.Register(partitions, /*compile=*/!service.embedded);
-}
-
-absl::Status InferShapes(const Service& service, const SerializedNet& net,
-                         const TransformOptions& options, v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(const Analysis analysis, Analyze(net, options, BackendsOf(service)));
-  ReportAnalysis(analysis, response);
-  ReportBlobs(analysis, *response.mutable_report());
-  return absl::OkStatus();
-}
-
-absl::Status Convert(const Service& service, const SerializedNet& net,
-                     const TransformOptions& options, v1::TransformResponse& response) {
-  if (net.format == ModelFormat::kOnnx) return Invalid("the net is an ONNX model already");
-  KERF_ASSIGN_OR_RETURN(Converted result, ConvertCaffe2(net.bytes, options, *service.engines[0]));
-  ReportAnalysis(result.analysis, response);
-  response.mutable_report()->mutable_held_weights()->Assign(result.weights.begin(),
-                                                            result.weights.end());
-  response.set_onnx_model(std::move(result.model));
-  return absl::OkStatus();
-}
-
-absl::Status Offload(Service& service, const SerializedNet& net, const TransformOptions& options,
-                     v1::TransformResponse& response) {
-  const std::vector<const Backend*> backends = BackendsOf(service);
-  const bool is_onnx = net.format == ModelFormat::kOnnx;
-  KERF_ASSIGN_OR_RETURN(Transformed result, kerf::Transform(net, options, backends));
-  if (!service.embedded || options.hold_weights || is_onnx)
-    KERF_RETURN_IF_ERROR(Register(service, result));
-  ReportAnalysis(result.analysis, response);
-  ReportPlan(result, backends, *response.mutable_report());
-  *(is_onnx ? response.mutable_onnx_model() : response.mutable_caffe2_net()) =
-      std::move(result.net);
-  return absl::OkStatus();
+  return Plan(request, service.limits(), service.backends(), response);
 }
 
 }  // namespace
 
-absl::Status Transform(Service& service, const v1::TransformRequest& request,
+absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
-  if (request.net_case() == v1::TransformRequest::NET_NOT_SET)
-    return Invalid("the request has no net");
-  const SerializedNet net = request.has_onnx_model()
-                                ? SerializedNet{ModelFormat::kOnnx, request.onnx_model()}
-                                : SerializedNet{ModelFormat::kNetDef, request.caffe2_net()};
-  KERF_ASSIGN_OR_RETURN(const TransformOptions options, DecodeOptions(request));
-  switch (request.goal()) {
-    case v1::GOAL_UNSPECIFIED:
-      return Offload(service, net, options, response);
-    case v1::GOAL_SHAPES:
-      return InferShapes(service, net, options, response);
-    case v1::GOAL_ONNX:
-      return Convert(service, net, options, response);
-    default:
-      return Unsupported("this server does not know goal %d; upgrade kerfd", request.goal());
+  KERF_ASSIGN_OR_RETURN(const Partitions partitions, PlanSafely(call, request, response));
+  const bool embedded = call.service.embedded;
+  if (embedded && !request.hold_weights() && !request.has_onnx_model()) return absl::OkStatus();
+  KERF_ASSIGN_OR_RETURN(const auto changes,
+                        call.catalog.Register(partitions, CutOptions(request),
+                                              /*compile=*/!embedded, call.cancelled));
+  for (int i = 0; i < std::ssize(changes); ++i) {
+    response.mutable_report()->mutable_partitions(i)->mutable_changed()->Assign(changes[i].begin(),
+                                                                                changes[i].end());
   }
+  return absl::OkStatus();
 }
 
 }  // namespace kerf::calls

@@ -1,5 +1,6 @@
 """The library inside Caffe2: threads, forks, and a server that comes and goes."""
 
+import json
 import re
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import threading
 
 import pytest
 
+from certificates import Authority
 from harness import BUILD, HostError, Kerfd
 from models import argument, assert_same, make_model, mlp, op
 
@@ -20,7 +22,9 @@ def readelf(*flags):
 def test_it_brings_no_grpc_protobuf_or_cxx_library_and_exports_only_onnxifi():
     needed = re.findall(r"NEEDED.*\[(.*)\]", readelf("--dynamic"))
     assert "libc.so.6" in needed
-    assert [name for name in needed if re.search(r"grpc|protobuf|absl|stdc|nghttp", name)] == []
+    assert [
+        name for name in needed if re.search(r"grpc|protobuf|absl|stdc|nghttp|ssl|crypto", name)
+    ] == []
     exported = re.findall(r"(?:GLOBAL|WEAK|UNIQUE) +DEFAULT +\d+ (\S+)", readelf("--dyn-syms"))
     assert len(exported) == 16
     assert all(name.startswith("onnx") for name in exported)
@@ -123,3 +127,25 @@ def test_a_foreign_payload_is_refused(remote):
     argument(net.op[0], "onnx_model").s = b"\x08\x08"
     with pytest.raises(HostError, match="not made by kerf transform"):
         model.load(remote, net)
+
+
+def test_mutual_tls_and_a_token_that_may_only_run(remote, tmp_path, monkeypatch):
+    authority = Authority(tmp_path / "ca")
+    tokens = [
+        {"token": f"{rights}-0123456789abcdef", "tenant": "t", "rights": rights}
+        for rights in ("run", "transform")
+    ]
+    (tmp_path / "tokens.json").write_text(json.dumps({"tokens": tokens}))
+    flags = [*authority.server_flags(mutual=True), "--tokens", tmp_path / "tokens.json"]
+    variables = authority.client_variables()
+    for name, value in {**variables, "KERF_TOKEN": tokens[1]["token"]}.items():
+        monkeypatch.setenv(name, value)
+    model = mlp()
+    with Kerfd(tmp_path / "guarded", *flags) as server:
+        net = model.transform(server=server).net
+        try:
+            remote.setenv(KERF_SERVER=server.address, KERF_TOKEN=tokens[0]["token"], **variables)
+            model.verify(remote, net)
+        finally:
+            remote.setenv(KERF_TOKEN="", **dict.fromkeys(variables, ""))
+        assert (server.compiles, server.metric("kerf_uploaded_bytes_total") > 0) == (1, True)

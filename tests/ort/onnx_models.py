@@ -29,7 +29,8 @@ def parse(text, opset=18, ir=8, weights=(), seed=0, **opsets):
 
 
 def mlp(seed=0):
-    text = "g (float[batch, 40] x) => (float[batch, 30] y) { h = MatMul(x, w) a = Relu(h) y = MatMul(a, v) }"
+    text = """g (float[batch, 40] x) => (float[batch, 30] y) {
+        h = MatMul(x, w)  a = Relu(h)  y = MatMul(a, v) }"""
     return parse(text, weights={"w": (40, 50), "v": (50, 30)}, seed=seed)
 
 

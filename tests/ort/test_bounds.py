@@ -39,7 +39,8 @@ CASES = [
     ("w = Concat<axis=0>(n, n)  y = ConstantOfShape(w)", [7, 7]),
     ("h = Div(n, t)  y = ConstantOfShape(h)", [3]),
     (
-        "a = Cast<to=1>(n)  c = Mul(a, half)  d = Ceil(c)  h = Cast<to=7>(d)  y = ConstantOfShape(h)",
+        """a = Cast<to=1>(n)  c = Mul(a, half)  d = Ceil(c)  h = Cast<to=7>(d)
+           y = ConstantOfShape(h)""",
         [4],
     ),
     (
@@ -54,7 +55,8 @@ CASES = [
     ("y = NonZero(x)", [3, 84]),
     ("y = Unique(x)", [84]),
     (
-        "a = ArgMax<axis=1, keepdims=1>(x)  r = ReduceMax<keepdims=0>(a)  q = Unsqueeze(r, z)  y, i = TopK<axis=1>(x, q)",
+        """a = ArgMax<axis=1>(x)  r = ReduceMax<keepdims=0>(a)  q = Unsqueeze(r, z)
+           y, i = TopK<axis=1>(x, q)""",
         [3, 7, 4],
     ),
     ("c = Transpose<perm=[0, 2, 1]>(x)  y = NonMaxSuppression(x, c, t)", [24, 3]),
@@ -65,7 +67,8 @@ CASES = [
         [3, 14, 4],
     ),
     (
-        """e, y = Loop(len, "", x) <body = p (int64 i, bool c, float[] v) => (bool d, float[] u, float[] r) {
+        """e, y = Loop(len, "", x) <body = p (int64 i, bool c, float[] v)
+                 => (bool d, float[] u, float[] r) {
              d = Identity(c)  u = Neg(v)  r = Gather<axis=1>(v, i) }>""",
         [7, 3, 4],
     ),
@@ -112,7 +115,8 @@ def test_random_arithmetic_on_sizes_never_gives_too_low_a_bound(seed, shapes, tm
         observer.check(bounds, {"x": floats(batch, length, 4)})
 
 
-IMAGE = """g (float[N, 3, height, width] x, float[1, tokens] t, float[?] u) => (float[1, 3, 8, 8] y, float[k] r) {
+IMAGE = """g (float[N, 3, height, width] x, float[1, tokens] t, float[?] u)
+    => (float[1, 3, 8, 8] y, float[k] r) {
     y = Relu(x)  m = ReduceMax<keepdims=0>(u)  r = Range(m, m, m) }"""
 
 

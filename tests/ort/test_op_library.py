@@ -28,7 +28,9 @@ def test_it_exports_one_function_and_brings_no_runtime_of_its_own():
     dynamic = subprocess.check_output(["readelf", "-W", "-d", "--dyn-syms", LIBRARY], text=True)
     needed = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
     assert "libc.so.6" in needed
-    assert [name for name in needed if re.search(r"grpc|protobuf|absl|stdc|onnx", name)] == []
+    assert [
+        name for name in needed if re.search(r"grpc|protobuf|absl|stdc|onnx|ssl|crypto", name)
+    ] == []
     assert re.findall(r"(?:GLOBAL|WEAK|UNIQUE) +DEFAULT +\d+ (\S+)", dynamic) == [
         "RegisterCustomOps"
     ]

@@ -1,6 +1,5 @@
 #include "server/catalog.h"
 
-#include "backends/onnxifi/loader.h"
 #include "tests/unit/testing.h"
 
 namespace kerf {
@@ -18,7 +17,7 @@ class CatalogTest : public testing::Test {
   }
 
   Digest Upload(std::string_view bytes) {
-    WeightUpload upload = Must(store_.BeginUpload(Digest::Of(bytes), bytes.size()));
+    WeightUpload upload = Must(catalog_.BeginUpload(Digest::Of(bytes), std::ssize(bytes)));
     EXPECT_THAT(upload.Append(bytes), IsOk());
     EXPECT_THAT(upload.Commit(), IsOk());
     return Digest::Of(bytes);
@@ -26,19 +25,30 @@ class CatalogTest : public testing::Test {
 
   absl::StatusOr<Catalog::Acquired> Acquire(const Digest& weight,
                                             const std::string& payload = PayloadOf()) {
-    return catalog_.Acquire(payload, {{{"w", DType::kInt32, {1}, weight}}});
+    return catalog_.Acquire(payload, {{{"w", DType::kInt32, {1}, weight}}},
+                            /*only_if_registered=*/false, nullptr);
   }
 
-  static Digest LatestWeight(const Catalog& catalog) {
-    return Must(catalog.names().Find({"m", 0}, ""))->weights.at(0);
+  static Digest LatestWeight(Catalog& catalog) {
+    return Must(catalog.Find({"m", 0}, ""))->weights.at(0);
+  }
+
+  // A sanitizer reserves more memory than any cap allows.
+  static Config Uncapped() {
+    Config config;
+    config.limits.compile_memory_bytes = 0;
+    return config;
   }
 
   TemporaryFolder folder_;
-  Store store_ = Must(Store::Open(folder_.path()));
-  std::array<std::unique_ptr<Engine>, 1> engines_ = {
-      Must(onnxifi::LoadEngine("ort", KERF_ORT_BACKEND, onnxifi::Layout::kFoxi))};
+  Config config_ = Uncapped();
   Metrics metrics_;
-  Catalog catalog_{store_, engines_, metrics_};
+  std::unique_ptr<Volume> volume_ = Must(Volume::Open(folder_.path(), config_.limits.store_bytes));
+  std::unique_ptr<Engines> engines_ = Must(Engines::Load(config_, metrics_));
+  Gate runs_{"runs", 1, 0};
+  GraphCache graphs_{config_.limits.graph_memory_bytes};
+  Catalog::Shared shared_{config_, *volume_, *engines_, graphs_, runs_};
+  Catalog catalog_{"", shared_};
 };
 
 TEST_F(CatalogTest, AnOldWorkerDoesNotRollANameBack) {
@@ -47,18 +57,18 @@ TEST_F(CatalogTest, AnOldWorkerDoesNotRollANameBack) {
   for (const Digest& weight : {old_weight, new_weight, old_weight}) Must(Acquire(weight));
   EXPECT_EQ(LatestWeight(catalog_), new_weight);
 
-  Catalog restarted(store_, engines_, metrics_);
-  ASSERT_THAT(restarted.Restore(), IsOk());
+  Catalog restarted("", shared_);
+  ASSERT_THAT(restarted.registry().Refresh(), IsOk());
   EXPECT_EQ(LatestWeight(restarted), new_weight);
-  EXPECT_EQ(restarted.names().VersionsOf({"m", 0}).size(), 2);
+  EXPECT_EQ(restarted.registry().VersionsOf({"m", 0}).size(), 2);
 }
 
 TEST_F(CatalogTest, AMissingWeightIsNamedAndRegistersNothing) {
   const auto result = Acquire(Digest::Of("none"));
   EXPECT_TRUE(absl::IsFailedPrecondition(result.status()));
   EXPECT_THAT(result, FailsWith("lacks weight 'w' of model 'm:0'"));
-  EXPECT_TRUE(catalog_.names().Snapshot().empty());
-  EXPECT_EQ(catalog_.graphs().LeaseCount(), 0);
+  EXPECT_TRUE(catalog_.registry().Snapshot().empty());
+  EXPECT_EQ(graphs_.totals().leases, 0);
 }
 
 TEST_F(CatalogTest, ADigestOfTheWrongSizeNeverReachesTheBackend) {
@@ -77,10 +87,10 @@ TEST_F(CatalogTest, ADamagedRecordIsSetAside) {
   Must(Acquire(Upload("four")));
   const fs::path record = fs::directory_iterator(folder_.path() / "records")->path();
   fs::resize_file(record, fs::file_size(record) / 2);
-  Catalog restarted(store_, engines_, metrics_);
-  ASSERT_THAT(restarted.Restore(), IsOk());
-  EXPECT_TRUE(restarted.names().Snapshot().empty());
-  EXPECT_TRUE(fs::exists(folder_.path() / "damaged" / record.filename()));
+  Catalog restarted("", shared_);
+  ASSERT_THAT(restarted.registry().Refresh(), IsOk());
+  EXPECT_TRUE(restarted.registry().Snapshot().empty());
+  EXPECT_TRUE(fs::exists(folder_.path() / "damaged" / ("records-" + record.filename().string())));
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ TEST_P(EngineTest, RunsAtEverySizeOnItsOwnCopyOfTheWeights) {
   std::ranges::fill(weight.bytes, 0);
   for (const int64_t rows : {4, 1, 0}) {
     const Tensor x = Filled({rows, kWidth}, 3);
-    EXPECT_EQ(Must(graph->Run({{ViewOf(x)}})), std::vector{Filled({rows, kWidth}, 6)});
+    EXPECT_EQ(Must(graph->Run({{ViewOf(x)}}, {})), std::vector{Filled({rows, kWidth}, 6)});
   }
 }
 
@@ -64,7 +64,7 @@ TEST_P(EngineTest, ConcurrentRunsGetTheirOwnAnswers) {
       const auto number = static_cast<float>(rows);
       const Tensor x = Filled({rows, kWidth}, number);
       for (int i = 0; i < 200; ++i) {
-        ASSERT_EQ(Must(graph->Run({{ViewOf(x)}})).at(0), Filled({rows, kWidth}, 2 * number));
+        ASSERT_EQ(Must(graph->Run({{ViewOf(x)}}, {})).at(0), Filled({rows, kWidth}, 2 * number));
       }
     }));
   }

@@ -53,11 +53,16 @@ TEST(PayloadTest, RefusesAllThatCouldNameAFile) {
                 attribute(g)->mutable_t()->set_data_location(onnx::TensorProto::EXTERNAL);
               }),
               FailsWith("external data"));
-  EXPECT_THAT(edited([&](auto& g) { attribute(g)->set_type(onnx::AttributeProto::GRAPH); }),
-              FailsWith("not supported"));
+  EXPECT_THAT(
+      edited([&](auto& g) { attribute(g)->mutable_g()->add_initializer()->add_external_data(); }),
+      FailsWith("external data"));
   EXPECT_THAT(edited([](auto& g) { g.add_initializer(); }), FailsWith("initializers"));
   EXPECT_THAT(edited([](auto& g) { g.mutable_node(1)->set_domain("com.microsoft"); }),
               FailsWith("domain"));
+  const Graph context = GraphOf(R"(opset com.microsoft 1 input %x: float32[1]
+      %y: float32[1] = com.microsoft::EPContext(%x) {ep_cache_context="file"} return %y)");
+  EXPECT_THAT(Payload::Parse(Payload{.model_id = "m", .graph = context}.Serialize()),
+              FailsWith("compiled for the host"));
 }
 
 TEST(PayloadTest, SurvivesEveryFlippedByte) {

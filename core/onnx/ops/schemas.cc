@@ -7,6 +7,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/onnx/model.h"
+#include "core/onnx/ops/placement.h"
 #include "core/onnx/tensors.h"
 #include "onnx/defs/schema.h"
 
@@ -97,6 +98,25 @@ absl::StatusOr<Facts> AskLibonnx(const onnx::OpSchema& schema, const Graph& grap
   return outputs;
 }
 
+// Inference functions, libonnx's and ONNX Runtime's alike, divide by these without looking.
+absl::Status CheckDivisors(const Node& node, std::span<const Fact> inputs) {
+  if (node.outputs.empty()) return Unsupported("it has no outputs");
+  for (const auto& [name, attr] : node.attrs) {
+    const bool counts = name.ends_with("num_heads") || name == "strides" || name == "dilations" ||
+                        name == "blocksize" || name == "group" || name == "num_outputs" ||
+                        name == "block_shape";
+    const auto usable = [](int64_t count) { return count > 0 && count <= INT32_MAX; };
+    if (counts && !(usable(AttrOf<int64_t>(node, name, 1)) &&
+                    std::ranges::all_of(AttrOf(node, name, Ints()), usable))) {
+      return Unsupported("its attribute %s is out of range", Quote(name));
+    }
+  }
+  if (node.op != "SplitToSequence" || inputs.size() < 2 || inputs[1].type.dims != Shape())
+    return absl::OkStatus();
+  const Number size = inputs[1].numbers.value_or(Numbers(1)).at(0);
+  return size.most() > 0 ? absl::OkStatus() : Unsupported("it splits into parts of no size");
+}
+
 // The op alone, with outputs that have no types.
 std::string Question(const Graph& top, const Graph& graph, const Node& node,
                      std::span<const Fact> inputs) {
@@ -133,6 +153,8 @@ absl::StatusOr<Facts> Schemas::Infer(const Graph& graph, const Node& node,
                                      std::span<const Fact> inputs) {
   const auto opset = top_.opsets().find(node.domain);
   if (opset == top_.opsets().end()) return absl::UnimplementedError(node.pinned);
+  if (node.pinned.empty() || IsRuntimeOp(node.domain, node.op))
+    KERF_RETURN_IF_ERROR(CheckDivisors(node, inputs));
   const onnx::OpSchema* schema =
       onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(opset->second), node.domain);
   if (schema == nullptr || !schema->has_type_and_shape_inference_function() ||

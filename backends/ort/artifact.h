@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+// An artifact is the optimized model in file 0, and one file for each of its weights, with the
+// weight's prepacked forms after it. Equal weights thus give equal files, whose pages all graphs
+// share.
+namespace kerf::ort {
+
+// What ONNX Runtime writes into a folder when it optimizes a model.
+inline constexpr const char* kOptimizedModel = "optimized.onnx";
+inline constexpr const char* kOptimizedData = "optimized.data";
+
+// Replaces those two files by an artifact's, which are named 0, 1 and so on.
+void SplitIntoArtifact(const std::filesystem::path& folder);
+
+// The artifact's model, for files that now have the given names.
+std::string ModelOfArtifact(const std::filesystem::path& folder,
+                            std::span<const char* const> files);
+
+}  // namespace kerf::ort

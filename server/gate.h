@@ -1,0 +1,42 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/base/cancel.h"
+#include "core/base/mutex.h"
+
+namespace kerf {
+
+// Lets a number of callers work at once, and a number more wait their turn. Thread-safe.
+class Gate {
+ public:
+  // Holds a place for as long as a copy of it lives. Must not outlive the gate.
+  using Ticket = std::shared_ptr<void>;
+
+  static constexpr std::string_view kOverloaded = "the server is overloaded";
+
+  // `setting` names the limit in errors.
+  Gate(std::string setting, int64_t places, int64_t queue)
+      : setting_(std::move(setting)), places_(places), queue_(queue) {}
+
+  // RESOURCE_EXHAUSTED at once if the queue is full.
+  absl::StatusOr<Ticket> Enter(const Cancelled& cancelled) KERF_EXCLUDES(mutex_);
+
+  int64_t waiting() const KERF_EXCLUDES(mutex_);
+
+ private:
+  void WakeFirst() KERF_REQUIRES(mutex_);
+
+  const std::string setting_;
+  const int64_t places_;
+  const int64_t queue_;
+  mutable Mutex mutex_;
+  int64_t taken_ KERF_GUARDED_BY(mutex_) = 0;
+  std::list<std::condition_variable_any> waiters_ KERF_GUARDED_BY(mutex_);
+};
+
+}  // namespace kerf

@@ -1,0 +1,44 @@
+#include "server/store/watcher.h"
+
+#include <sys/inotify.h>
+
+#include <array>
+#include <cstring>
+
+namespace kerf {
+
+Watcher::Watcher() : events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
+
+absl::StatusOr<uint64_t> Watcher::Watch(const std::filesystem::path& folder) {
+  if (inotify_add_watch(events_.get(), folder.c_str(), IN_MODIFY) < 0) {
+    return absl::ErrnoToStatus(errno, "cannot watch the store; check the fs.inotify limits");
+  }
+  const MutexLock lock(mutex_);
+  Drain();
+  return now_;
+}
+
+bool Watcher::Unchanged(std::span<const std::string> names, uint64_t mark) {
+  const MutexLock lock(mutex_);
+  Drain();
+  if (now_ == mark) return true;
+  for (const std::string& name : names) {
+    const auto written = written_at_.find(name);
+    if (written != written_at_.end() && written->second > mark) return false;
+  }
+  return events_lost_at_ <= mark;
+}
+
+void Watcher::Drain() {
+  std::array<char, 4096> buffer;
+  for (ssize_t size = 0; (size = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
+    inotify_event event{};
+    for (const char* at = buffer.data(); at < buffer.data() + size;
+         at += sizeof(event) + event.len) {
+      std::memcpy(&event, at, sizeof(event));
+      (event.len == 0 ? events_lost_at_ : written_at_[at + sizeof(event)]) = ++now_;
+    }
+  }
+}
+
+}  // namespace kerf

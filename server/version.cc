@@ -1,0 +1,32 @@
+#include "server/version.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace kerf {
+
+absl::StatusOr<GraphName> GraphName::Parse(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  GraphName name{std::string(text.substr(0, colon))};
+  if (colon == std::string_view::npos ||
+      !absl::SimpleAtoi(text.substr(colon + 1), &name.position)) {
+    return Error(absl::StatusCode::kNotFound,
+                 "model name %s is not <model_id>:<position>; 'kerf graphs' lists the names",
+                 Quote(text));
+  }
+  return name;
+}
+
+std::string GraphName::ToString() const { return absl::StrCat(model_id, ":", position); }
+
+Version::Version(Payload payload, std::vector<Digest> weights, const Backend& backend)
+    : payload(std::move(payload)),
+      weights(std::move(weights)),
+      backend(backend),
+      signature(this->payload.signature()),
+      fingerprint(Fingerprint(this->payload.graph, this->weights, backend)),
+      id(Digest::Of(fingerprint.hex() + NamesDigest(this->payload.graph).hex()).Short()) {}
+
+}  // namespace kerf

@@ -1,0 +1,155 @@
+#include <fstream>
+#include <future>
+
+#include "core/base/status.h"
+#include "kerf/store/v1/record.pb.h"
+#include "server/store/artifacts.h"
+#include "server/store/collect.h"
+#include "server/store/watcher.h"
+#include "tests/unit/testing.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::seconds kNoGrace(0);
+
+absl::Status Upload(const Store& store, std::string_view bytes) {
+  KERF_ASSIGN_OR_RETURN(WeightUpload upload,
+                        store.BeginUpload(Digest::Of(bytes), std::ssize(bytes)));
+  KERF_RETURN_IF_ERROR(upload.Append(bytes));
+  return upload.Commit();
+}
+
+// The weight also stands for the fingerprint.
+absl::StatusOr<FileInfo> Register(const Store& store, std::string_view weight) {
+  store::v1::Record record;
+  record.add_entries()->add_weight_sha256(Digest::Of(weight).hex());
+  record.mutable_entries(0)->set_fingerprint(Digest::Of(weight).hex());
+  return store.WriteRecord(record, 1, {{Digest::Of(weight)}});
+}
+
+ArtifactId Save(const Store& store, std::string_view weight,
+                const std::vector<std::string>& parts) {
+  const auto folder = Must(ScratchFolder::Create(store.volume().scratch()));
+  for (size_t i = 0; i < parts.size(); ++i)
+    std::ofstream(folder->path() / std::to_string(i)) << parts[i];
+  ArtifactId id = ArtifactId::Of(Digest::Of(weight));
+  Must(SaveArtifact(store, id, folder->path()));
+  return id;
+}
+
+void FlipABit(const fs::path& path, int64_t at) {
+  std::fstream file(path);
+  const int byte = file.seekg(at).get();
+  file.seekp(at).put(static_cast<char>(byte ^ 1));
+}
+
+class StoreTest : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_THAT(store_.Prepare(), IsOk()); }
+
+  TemporaryFolder folder_;
+  std::unique_ptr<Volume> volume_ = Must(Volume::Open(folder_.path(), 100'000));
+  Store store_{*volume_};
+};
+
+TEST_F(StoreTest, UploadsInProgressCountAgainstTheBudget) {
+  {
+    const WeightUpload first = Must(store_.BeginUpload(Digest::Of("a"), 60'000));
+    EXPECT_THAT(store_.BeginUpload(Digest::Of("b"), 60'000), FailsWith("the store is full"));
+  }
+  EXPECT_THAT(Upload(store_, std::string(60'000, 'b')), IsOk());
+  EXPECT_THAT(Upload(Store(*volume_, "other"), std::string(60'000, 'c')),
+              FailsWith("limits.store_bytes"));
+}
+
+TEST_F(StoreTest, CollectionKeepsWhatIsNeededOrYoung) {
+  for (const char* weight : {"needed", "orphan"}) ASSERT_THAT(Upload(store_, weight), IsOk());
+  Must(Register(store_, "needed"));
+  const ArtifactId needed = Save(store_, "needed", {"shared", "own"});
+  const ArtifactId orphan = Save(store_, "orphan", {"shared", "other"});
+  EXPECT_EQ(Must(Collect(store_, {})), 0);
+  EXPECT_GT(Must(Collect(store_, {.grace = kNoGrace})), 0);
+  EXPECT_TRUE(store_.HasWeight(Digest::Of("needed")));
+  EXPECT_FALSE(store_.HasWeight(Digest::Of("orphan")));
+  EXPECT_THAT(FindArtifact(store_, needed), IsOk());
+  EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, orphan).status()));
+  EXPECT_EQ(ListFolder(store_.Folder(Store::kParts)).size(), 2);
+}
+
+TEST_F(StoreTest, ArtifactsMakeRoomOnlyIfThatHelps) {
+  ASSERT_THAT(Upload(store_, "w"), IsOk());
+  Must(Register(store_, "w"));
+  const ArtifactId id = Save(store_, "w", {std::string(50'000, 'p')});
+  const auto make_room = [&](int64_t bytes, bool in_use) {
+    Must(Collect(store_,
+                 {.make_room = bytes, .in_use = [=](const std::string&) { return in_use; }}));
+    return FindArtifact(store_, id).ok();
+  };
+  EXPECT_TRUE(make_room(200'000, false));
+  EXPECT_TRUE(make_room(70'000, true));
+  EXPECT_FALSE(make_room(70'000, false));
+  EXPECT_TRUE(store_.HasWeight(Digest::Of("w")));
+}
+
+TEST_F(StoreTest, AnyFlippedBitOfARecordOrAManifestIsNoticed) {
+  ASSERT_THAT(Upload(store_, "w"), IsOk());
+  for (int64_t at = 0; at < Must(Register(store_, "w")).bytes; at += 3) {
+    const fs::path path = Must(Register(store_, "w")).path;
+    FlipABit(path, at);
+    store::v1::Record record;
+    EXPECT_TRUE(absl::IsNotFound(store_.ReadRecord(path, record).status())) << at;
+  }
+  for (int64_t at = 0; at < 200; at += 7) {
+    const ArtifactId id = Save(store_, "w", {"part"});
+    FlipABit(store_.Folder(Store::kArtifacts) / id.name, at);
+    EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id).status())) << at;
+  }
+}
+
+TEST_F(StoreTest, ADamagedRecordsWeightsStayUntilAskedFor) {
+  ASSERT_THAT(Upload(store_, "w"), IsOk());
+  FlipABit(Must(Register(store_, "w")).path, 10);
+  Must(Collect(store_, {.grace = kNoGrace}));
+  EXPECT_TRUE(store_.HasWeight(Digest::Of("w")));
+  Must(Collect(store_, {.grace = kNoGrace, .forget_damaged = true}));
+  EXPECT_FALSE(store_.HasWeight(Digest::Of("w")));
+}
+
+TEST_F(StoreTest, TheWatcherNoticesAWriteIntoAPublishedFile) {
+  Watcher watcher;
+  const uint64_t mark = Must(watcher.Watch(store_.Folder(Store::kParts)));
+  Save(store_, "w", {"one", "two"});
+  const std::vector names = {Digest::Of("one").hex(), Digest::Of("two").hex()};
+  EXPECT_TRUE(watcher.Unchanged(names, mark));
+  FlipABit(store_.Folder(Store::kParts) / names[1], 0);
+  EXPECT_FALSE(watcher.Unchanged(names, mark));
+  EXPECT_TRUE(watcher.Unchanged(std::span(names).first(1), mark));
+}
+
+TEST_F(StoreTest, ARegisteredWeightSurvivesConcurrentCollections) {
+  // A second volume on the folder is as another process would be.
+  const std::unique_ptr<Volume> other = Must(Volume::Open(folder_.path(), 100'000));
+  std::atomic<bool> done = false;
+  auto collector = std::async(std::launch::async, [&] {
+    for (int i = 0; i < 500 && !done; ++i) Must(Collect(Store(*other), {.grace = kNoGrace}));
+  });
+  const auto write = [&](int first) {
+    for (int i = first; i < first + 10; ++i) {
+      const std::string weight = std::to_string(i);
+      while (!Register(store_, weight).ok()) EXPECT_THAT(Upload(store_, weight), IsOk());
+    }
+  };
+  auto second = std::async(std::launch::async, write, 10);
+  write(0);
+  second.get();
+  done = true;
+  collector.get();
+  for (int i = 0; i < 20; ++i)
+    EXPECT_THAT(store_.Verify(Store::kWeights, Digest::Of(std::to_string(i))), IsOk());
+}
+
+}  // namespace
+}  // namespace kerf
