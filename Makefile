@@ -38,7 +38,9 @@ demo-onnx: build $(ONNX)/.installed
 bench: build $(CAFFE2)/.installed
 	PYTHONPATH=tests/e2e $(CAFFE2)/bin/python tests/bench.py
 
-test: test-unit test-e2e test-ort
+# Each of the two long suites keeps about one core busy.
+test: test-unit
+	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress

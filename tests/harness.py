@@ -13,9 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("KERF_BUILD", ROOT / "build"))
-PATIENCE = int(
-    os.environ.get("KERF_PATIENCE", "120")
-)  # Seconds after which a wait counts as a hang.
+PATIENCE = 120  # Seconds after which a wait counts as a hang.
 
 
 def run_kerf(*args, **options):

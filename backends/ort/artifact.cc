@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "backends/provider/provider.h"
+#include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 
@@ -70,6 +72,19 @@ void MovePrepacked(std::ifstream& data, std::string& list, std::ofstream& out) {
   list = absl::StrJoin(blobs, "|");
 }
 
+// ONNX Runtime writes a subgraph's initializers twice, first as it holds them and then as it saved
+// them.
+void DropRepeatedInitializers(onnx::GraphProto& graph) {
+  std::map<std::string, int> repeats;
+  for (const onnx::TensorProto& tensor : graph.initializer()) ++repeats[tensor.name()];
+  for (onnx::TensorProto& tensor : std::exchange(*graph.mutable_initializer(), {})) {
+    if (--repeats[tensor.name()] == 0) *graph.add_initializer() = std::move(tensor);
+  }
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    for (onnx::GraphProto* subgraph : SubgraphsOf(node)) DropRepeatedInitializers(*subgraph);
+  }
+}
+
 void Close(std::ofstream& out) {
   out.close();
   Require(out.good(), ONNXIFI_STATUS_NO_DEVICE_RESOURCES,
@@ -80,6 +95,7 @@ void Close(std::ofstream& out) {
 
 void SplitIntoArtifact(const fs::path& folder) {
   onnx::ModelProto model = ReadModel(folder / kOptimizedModel);
+  DropRepeatedInitializers(*model.mutable_graph());
   std::ifstream data(folder / kOptimizedData, std::ios::binary);
   int count = 0;
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {

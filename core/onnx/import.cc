@@ -37,7 +37,7 @@ class Importer {
         dims_(options.spec) {}
 
   absl::StatusOr<OnnxImport> Import(std::span<const int> positions) && {
-    onnx::GraphProto& proto = *model_.mutable_graph();
+    const onnx::GraphProto& proto = model_.graph();
     KERF_RETURN_IF_ERROR(AddInputs(proto));
     KERF_RETURN_IF_ERROR(AddInitializers(proto));
     for (int i = 0; i < proto.node_size(); ++i) KERF_RETURN_IF_ERROR(AddOp(i, positions[i]));
@@ -75,8 +75,8 @@ class Importer {
 
   absl::Status AddInput(const std::string& name, const OnnxType& type) {
     if (type.dims && type.dims->size() > kMaxRank) {
-      return Invalid("%s has %d dimensions; the limit is %d (limits.rank)", Quote(name), type.dims->size(),
-                     kMaxRank);
+      return Invalid("%s has %d dimensions; the limit is %d (limits.rank)", Quote(name),
+                     type.dims->size(), kMaxRank);
     }
     const ValueId id = graph_.AddInput(name);
     type.AssignTo(graph_.value(id));

@@ -21,6 +21,23 @@ bool HasIndependentRows(const Graph& graph, const Node& node) {
   }
 }
 
+absl::Status CheckOnlyRowsVary(const Value& value) {
+  if (!value.type) return Unsupported("it has fixed shapes, and %s has none", Quote(value.name));
+  const TensorType& type = *value.type;
+  if (type.MaxBytes() == kUnbounded) {
+    return Unsupported("it has fixed shapes, and %s has no bound", Quote(value.name));
+  }
+  if (value.elements && !HasFixedElements(value)) {
+    return Unsupported("it has fixed shapes, and %s holds a real size", Quote(value.name));
+  }
+  if (type.is_static()) return absl::OkStatus();
+  if (!VariesByRows(type)) {
+    return Unsupported("it has fixed shapes, and %s, %s, varies in more than its rows",
+                       Quote(value.name), type.ToString());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool VariesByRows(const TensorType& type) {
@@ -36,22 +53,9 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
   for (const std::span<const ValueId> values : {std::span<const ValueId>(node.inputs), results}) {
     for (const ValueId id : values) {
       if (id == kNoValue) continue;
-      const Value& value = graph.value(id);
-      if (!value.type)
-        return Unsupported("it has fixed shapes, and %s has none", Quote(value.name));
-      const TensorType& type = *value.type;
-      if (type.MaxBytes() == kUnbounded) {
-        return Unsupported("it has fixed shapes, and %s has no bound", Quote(value.name));
-      }
-      if (value.elements && !HasFixedElements(value)) {
-        return Unsupported("it has fixed shapes, and %s holds a real size", Quote(value.name));
-      }
-      if (type.is_static()) continue;
-      if (!VariesByRows(type)) {
-        return Unsupported("it has fixed shapes, and %s, %s, varies in more than its rows",
-                           Quote(value.name), type.ToString());
-      }
-      symbols.insert(type.dims[0].terms()[0].factors[0].name);
+      KERF_RETURN_IF_ERROR(CheckOnlyRowsVary(graph.value(id)));
+      const TensorType& type = graph.type(id);
+      if (!type.is_static()) symbols.insert(type.dims[0].terms()[0].factors[0].name);
     }
   }
   if (!node.bodies.empty()) return Unsupported("it has fixed shapes, and a subgraph's may vary");

@@ -181,9 +181,10 @@ def test_deleting_frees_what_only_that_model_needs_and_spares_its_workers(kerfd,
     kerfd.kill()
     kerfd.start()
     kept.check(ROWS)
+    wait_until(lambda: kerfd.metric("kerf_graph_leases") == 0)
     kerf("delete", "b", "--server", kerfd.address)
+    assert kerfd.metric("kerf_resident_bytes") == 0
     assert [path.name for path in kerfd.store.rglob("*") if path.is_file()] == ["FORMAT"]
-    assert kerfd.metric("kerf_resident_bytes") == 0 or kerfd.metric("kerf_graph_leases") > 0
 
 
 def test_gc_removes_only_what_no_version_needs(kerfd, tmp_path):

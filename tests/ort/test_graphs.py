@@ -227,6 +227,19 @@ def test_control_flow_keeps_what_it_captures(block, transform):
     assert len(thin.report["held_weights"]) == (0 if on_host else 2)
 
 
+@pytest.mark.parametrize("size", [2, 40, 2000])
+def test_a_subgraph_folds_its_constants_into_weights_of_its_own(size, transform):
+    model = parse(
+        f"""g (float[3, {size}] x, bool flag) => (float[3, m] y) {{
+          y = If(flag) <then_branch = t () => (float[3, 2] p) {{
+                            dims = Constant<value_ints=[{size}, 2]>()
+                            w = ConstantOfShape<value=float[1] {{0.5}}>(dims)  p = MatMul(x, w) }},
+                        else_branch = e () => (float[3, m] p) {{ p = Neg(x) }}> }}"""
+    )
+    feeds = [{"x": floats(3, size), "flag": np.array(flag)} for flag in (True, False)]
+    assert transform(model).check(*feeds).ops == ["Onnxifi"]
+
+
 def test_random_ops_stay_on_the_host_at_any_depth(transform):
     model = parse(
         """g (float[3] x, bool flag) => (float[3] y) { a = Relu(x)

@@ -87,7 +87,7 @@ Number Number::Map(double (*function)(double)) const {
 
 Number operator+(const Number& a, const Number& b) {
   return With(Number::Between(a.least() + b.least(), a.most() + b.most()),
-              Exactly(a, b, std::plus<Dim>()));
+              Exactly(a, b, std::plus<>()));
 }
 
 Number operator-(const Number& a, const Number& b) {

@@ -53,10 +53,10 @@ class Symbols {
 };
 
 template <typename T>
-T AttrOf(const Node& node, std::string_view name, T fallback) {
+T AttrOf(const Node& node, std::string_view name, const T& fallback) {
   const auto found = node.attrs.find(name);
   const T* value = found == node.attrs.end() ? nullptr : std::get_if<T>(&found->second);
-  return value != nullptr ? *value : std::move(fallback);
+  return value != nullptr ? *value : fallback;
 }
 
 // How a rule gives up, for want of a fact or because the op is malformed. Rules may also give up by

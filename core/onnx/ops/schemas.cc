@@ -165,7 +165,8 @@ absl::StatusOr<Facts> Schemas::Infer(const Graph& graph, const Node& node,
   if (outputs.ok()) return outputs;
   // A runtime may accept more than the standard does.
   absl::StatusOr<Facts> second_opinion = AskBackends(graph, node, inputs);
-  return absl::IsUnimplemented(second_opinion.status()) ? outputs : second_opinion;
+  if (absl::IsUnimplemented(second_opinion.status())) return outputs;
+  return second_opinion;
 }
 
 absl::StatusOr<Facts> Schemas::AskBackends(const Graph& graph, const Node& node,
