@@ -64,8 +64,9 @@ absl::Status Access::Reload() {
   const MutexLock lock(mutex_);
   if (std::exchange(last_read_, digest) == digest) return absl::OkStatus();
   absl::StatusOr<std::map<Digest, Caller>> callers = ParseTokens(text);
-  if (callers.ok()) callers_ = *std::move(callers);
-  return Within(Quote(path_.string()), callers.status());
+  if (!callers.ok()) return Within(Quote(path_.string()), callers.status());
+  callers_ = *std::move(callers);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Caller> Access::Admit(std::string_view authorization, Rights needed) const {

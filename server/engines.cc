@@ -83,7 +83,7 @@ absl::Status Engines::WithWeights(const Version& version, const Store& store,
     if (!file.ok() || file->bytes != version.signature.weights[i].type.MaxBytes())
       KERF_RETURN_IF_ERROR(CheckWeights(version, store));
   }
-  const absl::Status outcome = compile(paths);
+  absl::Status outcome = compile(paths);
   if (absl::IsCancelled(outcome)) return outcome;
   // Afterwards, so that the check also covers damage during the compile.
   KERF_RETURN_IF_ERROR(CheckWeights(version, store));

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::StatusOr<fs::path> Resolve(const std::string& location, const fs::path& model) {
-  const absl::Status outside =
+  absl::Status outside =
       Invalid("its external data, %s, is outside the model's folder", Quote(location));
   const fs::path relative = fs::path(location).lexically_normal();
   if (!IsValidName(location)) return Invalid("its external data has no valid location");

@@ -74,7 +74,7 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
 
 absl::Status OnnxFile::TakeOutWeights(onnx::NodeProto& node) {
   const auto take_out = [this](std::string_view name, onnx::TensorProto& tensor) {
-const std::string context = "weight " + Quote(name);  // The name goes with the old tensor.
+    const std::string context = "weight " + Quote(name);  // The name goes with the old tensor.
     return Within(context, TakeOut(tensor));
   };
   if (onnx::TensorProto* value = ConstantValue(node)) return take_out(node.output(0), *value);
@@ -126,7 +126,8 @@ absl::Status OnnxFile::BringIn(onnx::TensorProto& tensor) {
   if (IsExternal(tensor)) {
     const absl::StatusOr<ExternalRange> range = LocateExternal(tensor, path_);
     if (!range.ok()) return Within("tensor " + Quote(tensor.name()), range.status());
-    if ((brought_in_ += range->size) > kMaxMessageBytes) {
+    brought_in_ += range->size;
+    if (brought_in_ > kMaxMessageBytes) {
       return Invalid("its attributes and sparse tensors pass the limit of %d MiB",
                      kMaxMessageBytes >> 20);
     }

@@ -129,7 +129,7 @@ extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApi
   return kerf::Guard([&] {
     // Sessions point to both for as long as they live, which may be past the exit handlers.
     static const OrtCustomOp kOp = kerf::DefineOp();
-    static Ort::CustomOpDomain* const kDomain = [] {
+    static const Ort::CustomOpDomain* const kDomain = [] {
       auto* domain = new Ort::CustomOpDomain(kerf::onnx_op::kDomain);
       domain->Add(&kOp);
       return domain;

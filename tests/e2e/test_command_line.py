@@ -40,7 +40,7 @@ def refusal(tmp_path, shared_kerfd):
         ("net.pb", b"version https://git-lfs.github.com/spec/v1\n", "run 'git lfs pull'"),
         ("net.pbtxt", b'name: "n"\nlayer { }', 'line 2, column 7: Message type "kerf.caffe2'),
         ("net.pbtxt", b'op { input: "x" }', "op 0 has no type"),
-        ("net.csv", b"a,b", "must be a Caffe2 net"),
+        ("net.csv", b"a,b", "must be named .onnx for an ONNX model, or .pb"),
     ],
 )
 def test_a_file_that_is_no_net(refusal, tmp_path, name, contents, message):
