@@ -59,6 +59,7 @@ sanitize-threads: $(BUILD)/threads/.$(notdir $(DEV))
 
 # The prebuilt libraries do not mark their containers' spare room.
 sanitize-memory fuzz: export ASAN_OPTIONS = detect_container_overflow=0
+sanitize-memory fuzz: export LSAN_OPTIONS = suppressions=$(CURDIR)/tests/leaks.supp
 sanitize-memory: $(BUILD)/memory/.$(notdir $(DEV))
 	cmake --build $(<D) --parallel $(JOBS) --target kerf_state_tests kerf_tests
 	ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure --no-tests=error --progress

@@ -18,9 +18,9 @@ std::vector<std::string> CutOptions(const v1::TransformRequest& request) {
   return {"block=" + absl::StrJoin(request.blocked_positions(), ",", append),
           "block-op=" + absl::StrJoin(request.blocked_op_types(), ","),
           absl::StrCat("min-ops=", std::max<int64_t>(request.min_ops(), 1)),
-          absl::StrCat("offload-lookups=", request.offload_lookups()),
-          absl::StrCat("adjust-batch=", request.adjust_batch_ops()),
-          absl::StrCat("freeze-initializers=", request.freeze_initializers())};
+          absl::StrFormat("offload-lookups=%v", request.offload_lookups()),
+          absl::StrFormat("adjust-batch=%v", request.adjust_batch_ops()),
+          absl::StrFormat("freeze-initializers=%v", request.freeze_initializers())};
 }
 
 // A malformed ONNX model reaches libonnx's and ONNX Runtime's inference unchanged, and can crash

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -103,6 +104,7 @@ def test_a_damaged_weight_is_uploaded_again(kerfd, remote):
     net = model.transform().net
     model.verify(remote, net)
     kerfd.stop()
+    shutil.rmtree(kerfd.store / "artifacts")  # Or the weights would not be read.
     for path in (kerfd.store / "weights").iterdir():
         path.write_bytes(path.read_bytes()[::-1])
     kerfd.start()
