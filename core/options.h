@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/base/digest.h"
-#include "core/ir/graph.h"
 #include "core/base/limits.h"
+#include "core/ir/graph.h"
 
 namespace kerf {
 

@@ -11,10 +11,10 @@
 #include "core/ir/text_form.h"
 #include "core/ir/verify.h"
 #include "core/onnx/source.h"
+#include "core/passes/check_limits.h"
 #include "core/passes/check_spec.h"
 #include "core/passes/print_plan.h"
 #include "core/payload.h"
-#include "core/passes/check_limits.h"
 
 namespace kerf {
 namespace {

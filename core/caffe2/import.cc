@@ -37,7 +37,8 @@ struct Captures {
 
 absl::Status Capture(const OperatorDef& op, int depth, Captures& captures) {
   for (const NetDef* net : NestedNets(op)) {
-    if (depth == kMaxNesting) return Invalid("nets are nested more than %d deep (limits.nesting)", kMaxNesting);
+    if (depth == kMaxNesting)
+      return Invalid("nets are nested more than %d deep (limits.nesting)", kMaxNesting);
     captures.has_nets = true;
     Names& touched = captures.touched;
     touched.insert(touched.end(), net->external_input().begin(), net->external_input().end());

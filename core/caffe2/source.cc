@@ -11,8 +11,8 @@
 #include "core/caffe2/netdef_io.h"
 #include "core/caffe2/onnxifi_op.h"
 #include "core/ops/op_def.h"
-#include "kerf/caffe2/netdef.pb.h"
 #include "core/passes/check_limits.h"
+#include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
 namespace {

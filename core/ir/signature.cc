@@ -1,10 +1,11 @@
 #include "core/ir/signature.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_map.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include <algorithm>
 
 namespace kerf {
 namespace {
@@ -53,7 +54,9 @@ Dim Evaluate(const Dim& dim, const Observations& seen) {
 }
 
 // Whether it has the form a*symbol+b.
-bool IsSolvable(const Dim& dim) { return dim.terms().size() == 1 && dim.terms()[0].factors.size() == 1; }
+bool IsSolvable(const Dim& dim) {
+  return dim.terms().size() == 1 && dim.terms()[0].factors.size() == 1;
+}
 
 absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
                                           std::span<const TensorView> tensors) {
@@ -156,7 +159,9 @@ bool DeterminesOutputs(const Graph& graph) {
   }
   return std::ranges::all_of(graph.outputs(), [&](ValueId id) {
     const std::optional<TensorType>& type = graph.value(id).type;
-    return type && type->ranked && std::ranges::all_of(type->dims, [&](const Dim& dim) { return Evaluate(dim, solvable).is_constant(); });
+    return type && type->ranked && std::ranges::all_of(type->dims, [&](const Dim& dim) {
+             return Evaluate(dim, solvable).is_constant();
+           });
   });
 }
 

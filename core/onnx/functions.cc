@@ -19,8 +19,12 @@ using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 using FunctionId = std::tuple<std::string, std::string, std::string>;
 
-FunctionId IdOf(const onnx::FunctionProto& function) { return {function.domain(), function.name(), function.overload()}; }
-FunctionId Callee(const onnx::NodeProto& node) { return {node.domain(), node.op_type(), node.overload()}; }
+FunctionId IdOf(const onnx::FunctionProto& function) {
+  return {function.domain(), function.name(), function.overload()};
+}
+FunctionId Callee(const onnx::NodeProto& node) {
+  return {node.domain(), node.op_type(), node.overload()};
+}
 
 // Measures what nodes expand to, without expanding them: a few functions can call for billions.
 class Expansion {
@@ -46,9 +50,12 @@ class Expansion {
       total = {total.ops + size.ops, total.bytes + size.bytes, std::max(total.depth, size.depth),
                total.references + size.references};
       if (depth + total.depth > kMaxNesting) return TooDeep();
-      if (std::cmp_greater(std::max(total.ops, total.references), limits_.ops) || std::cmp_greater(total.bytes, limits_.net_bytes)) {
-        return Invalid("with its functions inlined, the model passes the limit of %d ops (limits.ops) or of %s (limits.net_bytes)",
-                       limits_.ops, FormatBytes(limits_.net_bytes));
+      if (std::cmp_greater(std::max(total.ops, total.references), limits_.ops) ||
+          std::cmp_greater(total.bytes, limits_.net_bytes)) {
+        return Invalid(
+            "with its functions inlined, the model passes the limit of %d ops (limits.ops) or of "
+            "%s (limits.net_bytes)",
+            limits_.ops, FormatBytes(limits_.net_bytes));
       }
     }
     return total;
@@ -61,7 +68,8 @@ class Expansion {
   };
 
   static absl::Status TooDeep() {
-    return Invalid("subgraphs and function calls are nested more than %d deep (limits.nesting)", kMaxNesting);
+    return Invalid("subgraphs and function calls are nested more than %d deep (limits.nesting)",
+                   kMaxNesting);
   }
 
   absl::StatusOr<Size> Of(const onnx::NodeProto& node, int depth) {
@@ -129,8 +137,8 @@ void ForEachNode(Nodes& nodes, const std::function<void(onnx::NodeProto&)>& visi
   }
 }
 
-// libonnx's inliner ignores a function's default attributes, so each call must list them. Those of a
-// nested call are only known once its caller is inlined, so the inliner sees one level at a time.
+// libonnx's inliner ignores a function's default attributes, so each call must list them. Those of
+// a nested call are only known once its caller is inlined, so the inliner sees one level at a time.
 void InlineByLevels(onnx::ModelProto& model) {
   constexpr std::string_view kHidden = "hidden.";
   const auto functions = model.functions();
@@ -146,7 +154,8 @@ void InlineByLevels(onnx::ModelProto& model) {
     const auto callee = by_id.find(Callee(node));
     if (callee == by_id.end()) return;
     for (const onnx::AttributeProto& attribute : callee->second->attribute_proto()) {
-      if (std::ranges::count(node.attribute(), attribute.name(), &onnx::AttributeProto::name) == 0) *node.add_attribute() = attribute;
+      if (std::ranges::count(node.attribute(), attribute.name(), &onnx::AttributeProto::name) == 0)
+        *node.add_attribute() = attribute;
     }
   };
   bool calls_remain = false;

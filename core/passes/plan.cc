@@ -3,20 +3,20 @@
 #include "absl/strings/str_cat.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
-#include "core/passes/cut.h"
 #include "core/base/text.h"
 #include "core/ir/signature.h"
+#include "core/passes/cut.h"
 
 namespace kerf {
 namespace {
 
 class Planner {
  public:
-  Planner(const Graph& graph, Placement placement, const TransformOptions& options, const EdgeRule& edge_rule,
-          Oracle& oracle)
+  Planner(const Graph& graph, Placement placement, const TransformOptions& options,
+          const EdgeRule& edge_rule, Oracle& oracle)
       : graph_(graph),
         min_ops_(options.min_ops),
-run_bytes_(options.limits.run_bytes),
+        run_bytes_(options.limits.run_bytes),
         edges_(graph, edge_rule),
         oracle_(oracle),
         reads_(CountReads(graph)) {
@@ -73,13 +73,17 @@ run_bytes_(options.limits.run_bytes),
                           Lower(graph_, nodes, outputs, oracle_.traits(backend).format));
     // A request has more in it than its tensors' elements.
     if (MaxBytes(partition.lowered.inputs) > run_bytes_ - (run_bytes_ / 256)) {
-      return Unsupported("its inputs could pass the %s that one run may have (limits.run_bytes)", FormatBytes(run_bytes_));
+      return Unsupported("its inputs could pass the %s that one run may have (limits.run_bytes)",
+                         FormatBytes(run_bytes_));
     }
     if (MaxBytes(outputs) > kMaxMessageBytes) {
-      return Unsupported("its outputs could pass the %s that one run may return", FormatBytes(kMaxMessageBytes));
+      return Unsupported("its outputs could pass the %s that one run may return",
+                         FormatBytes(kMaxMessageBytes));
     }
     if (!oracle_.traits(backend).returns_shapes && !DeterminesOutputs(partition.lowered.graph)) {
-      return oracle_.Attribute(backend, Unsupported("it returns no shapes, and the inputs' do not determine the outputs'"));
+      return oracle_.Attribute(
+          backend,
+          Unsupported("it returns no shapes, and the inputs' do not determine the outputs'"));
     }
     KERF_RETURN_IF_ERROR(oracle_.Ask(backend, partition.lowered.graph));
     return partition;
@@ -169,8 +173,9 @@ std::vector<ValueId> UnboundedIn(const Graph& graph, const Partition& partition)
   return values;
 }
 
-absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, const TransformOptions& options,
-                              const EdgeRule& edge_rule, Oracle& oracle) {
+absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement,
+                              const TransformOptions& options, const EdgeRule& edge_rule,
+                              Oracle& oracle) {
   return Planner(graph, std::move(placement), options, edge_rule, oracle).Run();
 }
 

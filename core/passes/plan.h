@@ -44,8 +44,9 @@ struct Plan {
 // Cuts the graph into lowered partitions that their backends accept whole. A partition that is
 // refused is split; what is too small, has no use or breaks `edge_rule` goes back to the host, with
 // the reason.
-absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement, const TransformOptions& options,
-                              const EdgeRule& edge_rule, Oracle& oracle);
+absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement,
+                              const TransformOptions& options, const EdgeRule& edge_rule,
+                              Oracle& oracle);
 
 // The positions of the nodes in the caller's net, ascending and without repeats.
 std::vector<int> PositionsOf(const Graph& graph, std::span<const NodeId> nodes);

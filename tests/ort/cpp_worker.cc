@@ -14,12 +14,14 @@ int main(int argc, char** argv) {
   options.RegisterCustomOpsLibrary(argv[1]);
   Ort::Session session(env, argv[2], options);
   const std::array<int64_t, 2> dims = {2, 40};
-  Ort::Value x = Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), dims.data(), dims.size());
+  Ort::Value x =
+      Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), dims.data(), dims.size());
   std::fill_n(x.GetTensorMutableData<float>(), 80, 1.0F);
   const char* input = "x";
   const char* output = "y";
   const std::vector<Ort::Value> y = session.Run(Ort::RunOptions(), &input, &x, 1, &output, 1);
-  for (const float element : std::span(y[0].GetTensorData<float>(), y[0].GetTensorTypeAndShapeInfo().GetElementCount())) {
+  for (const float element :
+       std::span(y[0].GetTensorData<float>(), y[0].GetTensorTypeAndShapeInfo().GetElementCount())) {
     std::cout << element << '\n';
   }
 }
