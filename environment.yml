@@ -14,6 +14,7 @@ dependencies:
   - cli11=2
   - libmicrohttpd=1
   - nlohmann_json=3
+  - aws-sdk-cpp=1.11
   # The runtime client
   - libnghttp2-static=1
   - libopenssl-static=3
@@ -24,6 +25,7 @@ dependencies:
   - ninja
   - ccache
   - mold
+  - patchelf
   # Tests and lint
   - gtest=1.18
   - clang-tools=22
