@@ -21,9 +21,9 @@ export KERF_BUILD := $(abspath $(BUILD))
 CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
-SOURCES = $(shell find backends client core server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
+SOURCES = $(shell find $(wildcard backends bench client core server tests) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build demo demo-onnx bench test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
+.PHONY: build demo demo-onnx test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
   fuzz soak lint docs format clean configure
 
 build: configure
@@ -34,9 +34,6 @@ demo: build $(CAFFE2)/.installed
 
 demo-onnx: build $(ONNX)/.installed
 	$(ONNX)/bin/python examples/minilm_workers.py
-
-bench: build $(CAFFE2)/.installed
-	PYTHONPATH=tests/e2e $(CAFFE2)/bin/python tests/bench.py
 
 # Each of the two long suites keeps about one core busy.
 test: test-unit
@@ -87,7 +84,7 @@ lint: configure
 	ruff format --check
 	mypy
 	cmake --build $(BUILD) --target kerf_generated
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|client|core|server|tests)/'
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|bench|client|core|server|tests)/'
 
 docs: build
 	KERF_WRITE_DOCS=1 $(BUILD)/tests/kerf_tests --gtest_filter='OpsDocTest.*'
@@ -120,8 +117,11 @@ $(DEV)/.installed: FILE = environment.yml
 $(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
 $(ONNX)/.installed: FILE = tests/onnx-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
-$(DEV)/.installed $(CAFFE2)/.installed $(ONNX)/.installed $(PYPI)/.installed:
+$(CACHE)/%/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
 	rm -rf $(@D)
 	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)
 	touch $@
+
+-include bench/bench.mk
+-include deploy/deploy.mk
