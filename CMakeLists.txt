@@ -7,6 +7,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_MESSAGE NEVER)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/kerf)
 
@@ -42,6 +43,8 @@ add_subdirectory(core)
 add_subdirectory(backends)
 add_subdirectory(server)
 add_subdirectory(client)
+
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -4,6 +4,8 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/kerf
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 BUILD ?= build
 JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+VERSION := $(shell grep -Po 'kerf VERSION \K[0-9.]+' CMakeLists.txt)
 
 # An environment is named after its file's contents, so checkouts at different commits coexist.
 environment = $(CACHE)/$(1)-$(shell sha256sum $(2) | cut -c1-12)
@@ -23,11 +25,26 @@ CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
 SOURCES = $(shell find $(wildcard backends bench client core server tests) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build demo demo-onnx test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
+.PHONY: build product install package demo demo-onnx test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
   fuzz soak lint docs format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
+
+product: configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target kerf_product
+
+# COMPONENT=runtime leaves out the headers and the static libraries. Shells pass PREFIX=~/x as it is.
+install: product
+	cmake --install $(BUILD) --prefix "$(PREFIX:~/%=$(HOME)/%)" $(COMPONENT:%=--component %)
+
+PACKAGE = kerf-$(VERSION)-linux-x86_64
+package: product
+	rm -rf $(BUILD)/package
+	cmake --install $(BUILD) --prefix $(KERF_BUILD)/package/$(PACKAGE)
+	mkdir -p $(BUILD)/dist
+	tar --create --gzip --sort=name --owner=0 --group=0 --file $(BUILD)/dist/$(PACKAGE).tar.gz \
+	  --directory $(BUILD)/package $(PACKAGE)
 
 demo: build $(CAFFE2)/.installed
 	$(CAFFE2)/bin/python examples/demo.py

@@ -1,7 +1,8 @@
 # What the runtime client may use too: no Abseil and no protobuf.
-add_library(kerf_base STATIC base/address.cc base/digest.cc base/dtype.cc base/text.cc)
+file(GLOB sources CONFIGURE_DEPENDS base/*.cc)
+add_library(kerf_base STATIC ${sources})
 # Its users link the libcrypto that suits them.
-target_include_directories(kerf_base SYSTEM PUBLIC ${OPENSSL_INCLUDE_DIR})
+target_include_directories(kerf_base SYSTEM PUBLIC $<BUILD_INTERFACE:${OPENSSL_INCLUDE_DIR}>)
 target_link_libraries(kerf_base PRIVATE utf8_range::utf8_range)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc caffe2/*.cc ir/*.cc onnx/*.cc onnx/ops/*.cc ops/*.cc passes/*.cc)

@@ -23,7 +23,7 @@ add_library(kerf_upb_proto STATIC ${upb_sources})
 target_link_libraries(kerf_upb_proto PUBLIC protobuf::libupb)
 
 foreach(target kerf_format_proto kerf_service_proto kerf_private_proto kerf_upb_proto)
-  target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 endforeach()
 
 # All that clang-tidy needs built.
