@@ -67,6 +67,8 @@ struct TransformOptions {
   std::string backend;
   Blocklist blocklist;
   int64_t min_ops = 1;
+  // Leave on the host the partitions whose calls cost more than they save.
+  bool only_worthwhile = false;
   std::string weights_version;
   // Empty to use the model_id.
   std::string affinity;

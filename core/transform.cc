@@ -58,6 +58,21 @@ void WarnOfIdleBlocks(const Blocklist& blocklist, Analysis& analysis) {
   }
 }
 
+void WarnOfLosses(const Plan& plan, Analysis& analysis) {
+  constexpr int64_t kMostNamed = 5;
+  int64_t losses = 0;
+  for (size_t i = 0; i < plan.partitions.size(); ++i) {
+    const Estimate& estimate = plan.partitions[i].estimate;
+    if (estimate.is_worthwhile() || ++losses > kMostNamed) continue;
+    analysis.warnings.push_back(
+        absl::StrCat("partition ", i, " costs more than it saves: ", estimate.WhyNotWorthwhile(),
+                     "; --offload worthwhile leaves it on the host"));
+  }
+  if (losses > kMostNamed)
+    analysis.warnings.push_back(
+        absl::StrCat("the same goes for ", Count(losses - kMostNamed, "more partition")));
+}
+
 absl::StatusOr<std::unique_ptr<Source>> Open(const SerializedNet& net,
                                              const TransformOptions& options) {
   KERF_RETURN_IF_ERROR(CheckNetSize(net.bytes.size(), options.limits));
@@ -136,6 +151,7 @@ absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformO
   KERF_RETURN_IF_ERROR(CheckId("model_id", result.model_id));
   if (!options.affinity.empty()) KERF_RETURN_IF_ERROR(CheckId("affinity", options.affinity));
   KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, analysis, options, backends));
+  WarnOfLosses(result.plan, analysis);
   LabelPartitions(analysis.graph, result.plan, result.model_id, analysis.digests, options,
                   backends);
   KERF_ASSIGN_OR_RETURN(result.net, source->Export(result.plan, analysis));

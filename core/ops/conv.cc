@@ -83,7 +83,8 @@ OpDef Convolution(const std::string& name, const LoweringRule& lower) {
           .inputs = {2, 3},
           .infer = InferConv,
           .lower = lower,
-          .rows_independent = Always};
+          .rows_independent = Always,
+          .depth = [](const Op& op) { return SizeFrom(op.dims(1), 1); }};
 }
 
 }  // namespace
@@ -100,6 +101,8 @@ std::vector<OpDef> ConvOps() {
        .infer = InferConvTranspose,
        .lower = LowerConvTranspose,
        .rows_independent = Always,
+       // With a stride as large as the kernel, which is usual, each output meets one tap of it.
+       .depth = [](const Op& op) { return Image::Of(op, 0).channels; },
        .limits = "legacy_pad; an adj equal to the stride"},
   };
 }

@@ -51,8 +51,12 @@ std::vector<OpDef> Int8Ops() {
   };
   for (const auto& [name, twin] : kTwins) {
     // The table is still being built, so the twin is looked up when a rule runs.
-    const auto infer = [float_op =
-                            Node{std::string(kCaffe2Domain), std::string(twin)}](const Op& op) {
+    const Node float_op{std::string(kCaffe2Domain), std::string(twin)};
+    const auto depth = [float_op](const Op& op) {
+      const OpDef& def = *FindOp(float_op);
+      return def.depth ? def.depth(op) : 0;
+    };
+    const auto infer = [float_op](const Op& op) {
       op.Require(!op.Has("output_size"), "has an output_size");
       const OpDef& def = *FindOp(float_op);
       op.Require(op.num_inputs() >= def.inputs.least, "cannot have %d inputs", op.num_inputs());
@@ -64,6 +68,7 @@ std::vector<OpDef> Int8Ops() {
                    .inputs = {1, kAny},
                    .outputs = {1, 2},
                    .infer = infer,
+                   .depth = depth,
                    .has_by_products = true});
   }
   return ops;

@@ -49,6 +49,7 @@ OpDef FullyConnected(const std::string& name) {
           .infer = InferFC,
           .lower = LowerFC,
           .rows_independent = Always,
+          .depth = [](const Op& op) { return WeightOfFC(op).rows(); },
           .expects = ExpectFCInput};
 }
 
@@ -139,12 +140,14 @@ std::vector<OpDef> MatMulOps() {
        .inputs = {2, 2},
        .infer = InferMatMul,
        .lower = LowerMatMul,
-       .rows_independent = [](const Op& op) { return op.type(1).is_static(); }},
+       .rows_independent = [](const Op& op) { return op.type(1).is_static(); },
+       .depth = [](const Op& op) { return MatMulOperand(op, 0).columns(); }},
       {.name = "BatchMatMul",
        .inputs = {2, 2},
        .infer = InferBatchMatMul,
        .lower = LowerBatchMatMul,
        .rows_independent = [](const Op& op) { return op.type(1).is_static() || op.rank(1) > 2; },
+       .depth = [](const Op& op) { return BatchOperand(op, 0).back(); },
        .limits = "trans_a with a vector on the right"},
   };
 }

@@ -68,6 +68,8 @@ struct OpDef {
   // Asked only when nothing but first dimensions vary, in the outputs too: whether each row of the
   // outputs depends on no other row, so that padding is harmless. Empty means no.
   std::function<bool(const Op&)> rows_independent;
+  // For matrix products and convolutions: how many products go into each element of the output.
+  std::function<Dim(const Op&)> depth;
   // Sees only the inputs whose types are known so far.
   std::function<std::vector<Expectation>(const Op&)> expects;
   // Whether the lowering takes a first input that is not float32.

@@ -16,6 +16,7 @@ class Planner {
           const EdgeRule& edge_rule, Oracle& oracle)
       : graph_(graph),
         min_ops_(options.min_ops),
+        only_worthwhile_(options.only_worthwhile),
         run_bytes_(options.limits.run_bytes),
         edges_(graph, edge_rule),
         oracle_(oracle),
@@ -124,16 +125,24 @@ class Planner {
       if (problem.empty()) continue;
       SendToHost({&graph_.value(id).producer, 1}, problem);
     }
-    if (partition.lowered.outputs.empty()) {
-      SendToHost(partition.nodes, partition.constants.empty() ? "nothing reads its results"
-                                                              : "its results are constants");
-    } else if (std::ssize(partition.nodes) < min_ops_) {
-      SendToHost(partition.nodes, absl::StrCat("its partition has fewer than ", min_ops_, " ops"));
-    } else {
-      plan_.steps.push_back(
-          {.partition = true, .index = static_cast<int>(plan_.partitions.size())});
-      plan_.partitions.push_back(std::move(partition));
+    partition.estimate = Estimate::Of(graph_, partition.nodes, partition.lowered);
+    if (const std::string problem = WhyNotKeep(partition); !problem.empty()) {
+      SendToHost(partition.nodes, problem);
+      return;
     }
+    plan_.steps.push_back({.partition = true, .index = static_cast<int>(plan_.partitions.size())});
+    plan_.partitions.push_back(std::move(partition));
+  }
+
+  std::string WhyNotKeep(const Partition& partition) const {
+    if (partition.lowered.outputs.empty())
+      return partition.constants.empty() ? "nothing reads its results"
+                                         : "its results are constants";
+    if (std::ssize(partition.nodes) < min_ops_)
+      return absl::StrCat("its partition has fewer than ", min_ops_, " ops");
+    if (only_worthwhile_ && !partition.estimate.is_worthwhile())
+      return "its partition is not worthwhile: " + partition.estimate.WhyNotWorthwhile();
+    return "";
   }
 
   void SendToHost(std::span<const NodeId> nodes, std::string_view reason) {
@@ -143,6 +152,7 @@ class Planner {
 
   const Graph& graph_;
   int64_t min_ops_;
+  bool only_worthwhile_;
   int64_t run_bytes_;
   Edges edges_;
   Oracle& oracle_;

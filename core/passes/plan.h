@@ -7,6 +7,7 @@
 #include "core/base/digest.h"
 #include "core/ir/graph.h"
 #include "core/passes/edges.h"
+#include "core/passes/estimate.h"
 #include "core/passes/lower.h"
 #include "core/passes/oracle.h"
 #include "core/passes/place.h"
@@ -20,6 +21,7 @@ struct Partition {
   Lowered lowered;
   // Results that shapes alone fix, such as a Concat's sizes. The host fills these in.
   std::vector<ValueId> constants;
+  Estimate estimate;
 
   // Set by LabelPartitions.
   std::string model_id;

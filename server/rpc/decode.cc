@@ -63,6 +63,10 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   options.model_id = request.model_id();
   options.backend = request.backend();
   options.min_ops = OneIfUnset(request.min_ops());
+  if (!v1::Offload_IsValid(request.offload()))
+    return Unsupported("this server does not know offload policy %d; upgrade kerfd",
+                       request.offload());
+  options.only_worthwhile = request.offload() == v1::OFFLOAD_WORTHWHILE;
   options.weights_version = request.weights_version();
   options.affinity = request.affinity();
   options.offload_lookups = request.offload_lookups();

@@ -4,7 +4,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/text.h"
-#include "core/ir/signature.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::calls {
@@ -30,14 +29,19 @@ void ReportPartition(const Graph& graph, const Partition& partition, v1::Report:
   for (const ValueId id : lowered.outputs) EncodeBounds(graph.value(id), *out.add_outputs());
   for (const ValueId id : lowered.weights) out.add_weights(graph.value(id).name);
   for (const ValueId id : UnboundedIn(graph, partition)) out.add_unbounded(graph.value(id).name);
-  out.set_weight_bytes(WeightBytes(lowered.graph));
+  const Estimate& estimate = partition.estimate;
+  out.set_weight_bytes(estimate.weight_bytes);
+  out.set_work(estimate.work.most);
+  out.set_traffic_bytes(static_cast<int64_t>(std::min(estimate.traffic_bytes.most, 0x1p62)));
 }
 
-void AddHostOp(int position, std::string_view type, std::string_view reason, v1::Report& report) {
+void AddHostOp(int position, std::string_view type, std::string_view reason, double work,
+               v1::Report& report) {
   v1::Report::HostOp& out = *report.add_host_ops();
   out.set_net_pos(position);
   out.set_type(Printable(type));
   out.set_reason(reason);
+  out.set_work(work);
 }
 
 // ONNX's Constant ops are weights to the passes. Each counts as the host's if the host needs it,
@@ -58,7 +62,7 @@ void ReportConstantOps(const Analysis& analysis, const Plan& plan, v1::Report& r
   for (const auto& [position, value] : analysis.constant_ops) {
     const int place = places.try_emplace(value, plan.partitions.empty() ? kHost : 0).first->second;
     if (place == kHost) {
-      AddHostOp(position, "Constant", "the host needs its value", report);
+      AddHostOp(position, "Constant", "the host needs its value", /*work=*/0, report);
     } else {
       report.mutable_partitions(place)->add_ops(position);
     }
@@ -107,8 +111,9 @@ void ReportPlan(const Transformed& result, std::span<const Backend* const> backe
   }
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const Place& place = result.plan.placement[id];
+    const Node& node = graph.node(id);
     if (place.backend == kHost)
-      AddHostOp(graph.node(id).position, graph.node(id).op, place.reason, report);
+      AddHostOp(node.position, node.op, place.reason, WorkOf(graph, node).most, report);
   }
   if (!result.analysis.constant_ops.empty())
     ReportConstantOps(result.analysis, result.plan, report);

@@ -18,6 +18,7 @@ std::vector<std::string> CutOptions(const v1::TransformRequest& request) {
   return {"block=" + absl::StrJoin(request.blocked_positions(), ",", append),
           "block-op=" + absl::StrJoin(request.blocked_op_types(), ","),
           absl::StrCat("min-ops=", std::max<int64_t>(request.min_ops(), 1)),
+          absl::StrFormat("offload=%d", request.offload()),
           absl::StrFormat("offload-lookups=%v", request.offload_lookups()),
           absl::StrFormat("adjust-batch=%v", request.adjust_batch_ops()),
           absl::StrFormat("freeze-initializers=%v", request.freeze_initializers())};

@@ -34,6 +34,11 @@ class Transformed(NamedTuple):
     def host_types(self):
         return [op["type"] for op in self.report["host_ops"]]
 
+    @property
+    def warnings_beyond_cost(self):
+        """The tests' nets are too small to be worth a call."""
+        return [text for text in self.report["warnings"] if "costs more than it saves" not in text]
+
 
 @dataclass
 class Model:

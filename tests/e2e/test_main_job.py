@@ -73,7 +73,7 @@ def test_two_weight_sets_are_live_together_given_a_weights_version(kerfd, remote
     models = {"old": mlp(seed=1), "new": mlp(seed=2)}
     for key, model in models.items():
         result = model.transform("--model-id", "m", "--weights-version", key)
-        assert result.report["warnings"] == []
+        assert result.warnings_beyond_cost == []
         model.load(remote, result.net, key)
     for key, model in models.items():
         model.check(remote, 3, key)
@@ -82,7 +82,7 @@ def test_two_weight_sets_are_live_together_given_a_weights_version(kerfd, remote
 
 def test_new_weights_behind_an_unchanged_net_get_their_own_graph(kerfd, remote):
     result = mlp().transform()
-    assert "--weights-version" in result.report["warnings"][0]
+    assert "--weights-version" in result.warnings_beyond_cost[0]
     for seed in (1, 2):
         mlp(seed=seed).verify(remote, result.net)
     assert kerfd.compiles == 2

@@ -29,7 +29,7 @@ def test_an_init_net_gives_the_metadata_and_the_digests(tmp_path, kerfd, remote)
     model = mlp()
     model.spec["weights"] = {}
     result = model.transform("--weights", model.write_init_net(tmp_path), server=kerfd)
-    assert (result.host_types, result.report["warnings"]) == ([], [])
+    assert (result.host_types, result.warnings_beyond_cost) == ([], [])
     (planned,) = kerfd.graphs()
     model.verify(remote, result.net)
     assert [graph["fingerprint"] for graph in kerfd.graphs()] == [planned["fingerprint"]]

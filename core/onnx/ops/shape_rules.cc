@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/onnx/ops/rules.h"
+#include "core/ops/op.h"
 
 namespace kerf::onnx_ops {
 namespace {
@@ -16,10 +17,7 @@ Shape SizesOf(const Op& op, const Numbers& numbers) {
   return dims;
 }
 
-Shape With(Shape dims, int64_t axis, const Dim& size) {
-  dims.at(axis) = size;
-  return dims;
-}
+using ops::With;
 
 Number RoundedUp(const Number& number) { return number.Rounded(std::ceil); }
 

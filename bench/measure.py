@@ -1,0 +1,125 @@
+"""What the benchmarks share: alternating rounds, their table, and the memory of processes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, Callable, NamedTuple
+
+from harness import BUILD, Kerfd
+
+THREADS = len(os.sched_getaffinity(0))  # What kerfd takes, and so what its peers get.
+
+
+class Target(NamedTuple):
+    """kerf's figure over the peer's must be from `least` to `most`."""
+
+    text: str
+    least: float = 0
+    most: float = float("inf")
+    as_speedup: bool = False
+
+
+def faster(factor: float) -> Target:
+    return Target(f"{factor:g}x faster", most=1 / factor, as_speedup=True)
+
+
+def at_most(ratio: float) -> Target:
+    return Target(f"at most {ratio:g}x", most=ratio)
+
+
+def at_least(ratio: float) -> Target:
+    return Target(f"at least {ratio:g}x", least=ratio)
+
+
+NO_TARGET = Target("")
+ANY_SPEEDUP = Target("", as_speedup=True)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def alternate(rounds: int, *contenders: Callable[[], float]) -> list[list[float]]:
+    """Each contender's figures. They take turns, so a slow spell of the machine hits them alike."""
+    figures: list[list[float]] = [[] for _ in contenders]
+    turns = list(zip(contenders, figures))
+    for _ in range(rounds):
+        for contender, own in turns:
+            own.append(contender())
+        turns.reverse()
+    return figures
+
+
+def _cell(figures: Sequence[float], unit: str) -> str:
+    """The median, and half of the range of the middle half."""
+    ordered, middle = sorted(figures), median(figures)
+    spread = (ordered[-1 - len(ordered) // 4] - ordered[len(ordered) // 4]) / 2 / middle
+    while unit in ("s", "ms") and middle < 1:
+        middle, unit = 1000 * middle, "ms" if unit == "s" else "us"
+    return (
+        f"{middle:,.0f} {unit} ±{spread:.0%}"
+        if middle >= 100
+        else f"{middle:.3g} {unit} ±{spread:.0%}"
+    )
+
+
+def heading(title: str, peer: str) -> None:
+    print(f"\n| {title} | {peer} | kerf | Ratio | Target |\n|---|---|---|---|---|")
+
+
+def row(
+    work: str, peer: Sequence[float], kerf: Sequence[float], target: Target, unit: str = "s"
+) -> None:
+    ratio = median(kerf) / median(peer)
+    shown = f"{1 / ratio:.3g}x faster" if target.as_speedup and ratio < 1 else f"{ratio:.2f}x"
+    verdict = target.text if target.least <= ratio <= target.most else f"**missed**: {target.text}"
+    print(
+        f"| {work} | {_cell(peer, unit)} | {_cell(kerf, unit)} | {shown} | {verdict} |", flush=True
+    )
+
+
+def megabytes(pid: int, file: str, key: str) -> float:
+    return (
+        float(Path(f"/proc/{pid}/{file}").read_text().split(f"\n{key}:")[1].split()[0]) * 1024 / 1e6
+    )
+
+
+def pss(pid: int) -> float:
+    """Megabytes of a process and its children, with each shared page split among its users."""
+    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    return megabytes(pid, "smaps_rollup", "Pss") + sum(
+        pss(int(child)) for child in children.split()
+    )
+
+
+@contextlib.contextmanager
+def fresh_kerfd() -> Iterator[tuple[Kerfd, Path]]:
+    """On loopback TCP, which is the default, with an empty store. Also gives a scratch folder."""
+    with tempfile.TemporaryDirectory() as name, Kerfd(Path(name, "kerfd")) as server:
+        yield server, Path(name)
+
+
+class RpcTimer(subprocess.Popen):  # type: ignore[type-arg] # Python 3.8's takes no argument.
+    """See rpc_timer.cc."""
+
+    def __init__(self, mode: str, address: str) -> None:
+        command = [BUILD / "bench/kerf_rpc_timer", mode, address]
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def read(self) -> list[float]:
+        assert self.stdout is not None
+        return [float(word) for word in self.stdout.readline().split()]
+
+    def time(self, request: Any) -> list[float]:
+        print(json.dumps(request), file=self.stdin, flush=True)
+        return self.read()

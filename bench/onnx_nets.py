@@ -1,0 +1,93 @@
+"""The benchmarks' ONNX models, each with a thin twin."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from huggingface_hub import hf_hub_download
+from measure import THREADS
+from onnx import numpy_helper
+from ort_worker import Worker
+
+import onnx_models
+from harness import Kerfd
+
+
+class Net(NamedTuple):
+    name: str
+    model: Any
+    feeds: dict[str, Any]
+    flags: tuple[str, ...] = ()
+
+    def variant(self, seed: int) -> Net:
+        """With other weights in the last matrix product that has any."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        products = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul")]
+        last = [weights[node.input[1]] for node in products if node.input[1] in weights][-1]
+        drawn = 0.05 * onnx_models.floats(*last.dims, seed=seed)
+        last.CopyFrom(numpy_helper.from_array(drawn, last.name))
+        return self._replace(name=f"{self.name}-{seed}", model=model)
+
+
+def resnet50() -> Net:
+    """The onnx package's, with seeded weights in place of its constant ones."""
+    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
+    graph, rng = model.graph, np.random.default_rng(0)
+    known = {tensor.name: tensor for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        dims = numpy_helper.to_array(known.pop(node.input[0]))
+        if len(dims) > 1:
+            weight = rng.standard_normal(dims) / np.sqrt(np.prod(dims[1:]))
+        else:
+            weight = rng.uniform(0.5, 0.7, dims)
+        known[node.output[0]] = numpy_helper.from_array(weight.astype(np.float32), node.output[0])
+        graph.node.remove(node)
+    read = {name for node in graph.node for name in node.input}
+    (image,) = [value for value in graph.input if value.name in read - known.keys()]
+    weights = [tensor for name, tensor in known.items() if name in read]
+    plain = onnx.helper.make_graph(graph.node, graph.name, [image], graph.output, weights)
+    model = onnx.helper.make_model(plain, opset_imports=model.opset_import, ir_version=8)
+    return Net("ResNet-50", model, {image.name: onnx_models.floats(1, 3, 224, 224)})
+
+
+def minilm() -> Net:
+    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    ids = np.random.default_rng(0).integers(0, 30_000, (8, 128))
+    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return Net("MiniLM", model, feeds, ("--max-batch", "32", "--max-seq", "256"))
+
+
+class Side(NamedTuple):
+    """A model file, and how a worker opens it."""
+
+    path: str
+    feeds: dict[str, Any]
+    library: str | None
+
+    def open(self, worker: Worker, threads: int = THREADS) -> float:
+        return float(worker.call("open", self.path, threads, self.library))
+
+    def run(self, worker: Worker) -> Any:
+        return worker.call("run", self.path, self.feeds)
+
+    def time(self, worker: Worker, runs: int) -> float:
+        return float(worker.call("time", self.path, self.feeds, runs))
+
+
+def both_sides(net: Net, server: Kerfd, folder: Path) -> tuple[Side, Side]:
+    """The plain model and the thin one, whose answers agree. Later workers call `server`."""
+    thin = onnx_models.transform(
+        net.model, folder / net.name, server, "--model-id", net.name, *net.flags
+    )
+    assert thin.ops == ["Onnxifi"]
+    thin.check(net.feeds)
+    os.environ["KERF_SERVER"] = server.address
+    return Side(str(thin.source), net.feeds, None), Side(
+        str(thin.path), net.feeds, str(onnx_models.LIBRARY)
+    )

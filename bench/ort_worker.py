@@ -1,0 +1,71 @@
+"""A Python process with ONNX Runtime and nothing else. `Worker` starts one and calls into it."""
+
+from __future__ import annotations
+
+import pickle
+import subprocess
+import sys
+import time
+from typing import Any
+
+import onnxruntime
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._sessions: dict[str, Any] = {}
+
+    def open(self, path: str, threads: int, library: str | None) -> float:
+        """Returns the seconds that it took."""
+        start = time.perf_counter()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        if library:
+            options.register_custom_ops_library(library)
+        self._sessions[path] = onnxruntime.InferenceSession(path, options)
+        return time.perf_counter() - start
+
+    def close(self, path: str) -> None:
+        del self._sessions[path]
+
+    def run(self, path: str, feeds: dict[str, Any]) -> Any:
+        return self._sessions[path].run(None, feeds)
+
+    def time(self, path: str, feeds: dict[str, Any], runs: int) -> float:
+        """Seconds for one run."""
+        session = self._sessions[path]
+        start = time.perf_counter()
+        for _ in range(runs):
+            session.run(None, feeds)
+        return (time.perf_counter() - start) / runs
+
+
+class Worker(subprocess.Popen[bytes]):
+    def __init__(self) -> None:
+        super().__init__([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def start(self, method: str, *args: object) -> None:
+        assert self.stdin is not None
+        pickle.dump((method, args), self.stdin)
+        self.stdin.flush()
+
+    def finish(self) -> Any:
+        assert self.stdout is not None
+        return pickle.load(self.stdout)
+
+    def call(self, method: str, *args: object) -> Any:
+        """A method of Sessions."""
+        self.start(method, *args)
+        return self.finish()
+
+
+def main() -> None:
+    sessions = Sessions()
+    while sys.stdin.buffer.peek():  # type: ignore[attr-defined] # It is a BufferedReader.
+        method, args = pickle.load(sys.stdin.buffer)
+        pickle.dump(getattr(sessions, method)(*args), sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

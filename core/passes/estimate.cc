@@ -1,0 +1,119 @@
+#include "core/passes/estimate.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "core/ir/signature.h"
+#include "core/onnx/ops/depth.h"
+#include "core/ops/op_def.h"
+
+namespace kerf {
+namespace {
+
+// Round figures for a core or two and a kerfd on the same machine: see docs/performance.md.
+constexpr double kOperationsPerSecond = 50e9;
+constexpr double kWeightBytesPerSecond = 10e9;
+constexpr double kTrafficBytesPerSecond = 1e9;
+constexpr double kCallSeconds = 200e-6;
+constexpr double kLargestOverhead = 0.1;
+
+Span operator*(const Span& a, const Span& b) { return {a.least * b.least, a.most * b.most}; }
+Span Exactly(double figure) { return {figure, figure}; }
+Span Larger(const Span& a, const Span& b) {
+  return {std::max(a.least, b.least), std::max(a.most, b.most)};
+}
+
+Span SizeOf(const Dim& dim) {
+  Span size = Exactly(static_cast<double>(dim.offset()));
+  for (const Dim::Term& term : dim.terms()) {
+    Span product = Exactly(static_cast<double>(term.coefficient));
+    for (const Symbol& factor : term.factors) {
+      if (factor.bound != kUnbounded) product.most *= static_cast<double>(factor.bound);
+    }
+    size += product;
+  }
+  return size;
+}
+
+Span ElementsOf(const Value& value) {
+  if (!value.type) return {};
+  Span elements = Exactly(1);
+  for (const Dim& dim : value.type->dims) elements = elements * SizeOf(dim);
+  return elements;
+}
+
+Dim DepthOf(const Graph& graph, const Node& node) {
+  if (node.outputs.empty() || !graph.value(node.outputs[0]).type) return 0;
+  const ops::OpDef* def = ops::FindOp(node);
+  if (def == nullptr) return onnx_ops::DepthOf(graph, node);
+  try {
+    return def->depth ? def->depth(ops::Op(graph, node)) : 0;
+  } catch (const ops::OpError&) {
+    return 0;  // The output's type is from a hint.
+  }
+}
+
+struct Seconds {
+  static Seconds Of(const Estimate& estimate, double Span::* size) {
+    const double work = estimate.work.*size;
+    // A small batch waits for its weights, each of which takes part in two operations or more.
+    const double streamed =
+        std::min(static_cast<double>(estimate.weight_bytes), sizeof(float) * work / 2);
+    return {.host = std::max(work / kOperationsPerSecond, streamed / kWeightBytesPerSecond),
+            .call = kCallSeconds + (estimate.traffic_bytes.*size / kTrafficBytesPerSecond)};
+  }
+
+  bool pay() const { return call <= kLargestOverhead * host; }
+
+  double host;
+  double call;
+};
+
+}  // namespace
+
+Span& Span::operator+=(const Span& other) {
+  return *this = {least + other.least, most + other.most};
+}
+
+Span WorkOf(const Graph& graph, const Node& node) {
+  if (const Dim depth = DepthOf(graph, node); depth != 0)
+    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
+  Span read;
+  Span written;
+  // A weight may be a table, of which the op reads little.
+  for (const ValueId id : node.reads()) {
+    if (graph.value(id).role != Value::Role::kWeight) read += ElementsOf(graph.value(id));
+  }
+  for (const ValueId id : node.outputs) written += ElementsOf(graph.value(id));
+  Span work = Larger(read, written);
+  for (const auto& [name, body] : node.bodies) {
+    for (const Node& inner : body->nodes()) work += WorkOf(*body, inner);
+  }
+  return work;
+}
+
+Estimate Estimate::Of(const Graph& graph, std::span<const NodeId> nodes, const Lowered& lowered) {
+  Estimate estimate{.weight_bytes = WeightBytes(lowered.graph)};
+  for (const NodeId id : nodes) estimate.work += WorkOf(graph, graph.node(id));
+  for (const auto* ports : {&lowered.inputs, &lowered.outputs}) {
+    for (const ValueId id : *ports) {
+      const Value& value = graph.value(id);
+      if (value.type)
+        estimate.traffic_bytes += ElementsOf(value) * Exactly(Info(value.type->dtype).bits / 8.0);
+    }
+  }
+  return estimate;
+}
+
+bool Estimate::is_worthwhile() const {
+  return Seconds::Of(*this, &Span::least).pay() && Seconds::Of(*this, &Span::most).pay();
+}
+
+std::string Estimate::WhyNotWorthwhile() const {
+  const bool only_when_small = Seconds::Of(*this, &Span::most).pay();
+  const Seconds seconds = Seconds::Of(*this, only_when_small ? &Span::least : &Span::most);
+  return absl::StrFormat("a call adds about %.2f ms to %.2f ms of work%s", 1e3 * seconds.call,
+                         1e3 * seconds.host, only_when_small ? " at the smallest sizes" : "");
+}
+
+}  // namespace kerf
