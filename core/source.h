@@ -19,6 +19,8 @@ struct Analysis {
   Graph graph;
   // The op types of the caller's net, by position.
   std::vector<std::string> source_ops;
+  // Their own names, which may be empty.
+  std::vector<std::string> source_names;
   // The weights that stand for ONNX's Constant ops, by the op's position.
   std::map<int, ValueId> constant_ops;
   WeightDigests digests;
@@ -36,7 +38,7 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  // Sets the graph, source_ops, constant_ops and digests.
+  // Sets the graph, source_ops, source_names, constant_ops and digests.
   virtual absl::Status Import(Analysis& analysis) = 0;
   // Types the graph's values, and sets the gaps.
   virtual absl::Status InferShapes(std::span<const Backend* const> backends,

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 #include "core/caffe2/source.h"
 #include "core/ir/rewrite.h"
@@ -53,8 +54,8 @@ void WarnOfIdleBlocks(const Blocklist& blocklist, Analysis& analysis) {
         std::ranges::count(analysis.graph.nodes(), type, &Node::op) > 0) {
       continue;
     }
-    analysis.warnings.push_back(
-        absl::StrCat("the net has no op of the blocked type ", Quote(type)));
+    analysis.warnings.push_back(absl::StrCat("the net has no op of the blocked type ", Quote(type),
+                                             DidYouMean(type, analysis.source_ops)));
   }
 }
 
@@ -139,6 +140,16 @@ absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOption
                                  std::span<const Backend* const> backends) {
   KERF_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, Open(net, options));
   return Analyze(*source, options, backends);
+}
+
+absl::StatusOr<Transformed> Rehearse(const SerializedNet& net, const TransformOptions& options,
+                                     std::span<const Backend* const> backends) {
+  KERF_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, Open(net, options));
+  Transformed result;
+  KERF_ASSIGN_OR_RETURN(result.analysis, Analyze(*source, options, backends));
+  KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, result.analysis, options, backends));
+  WarnOfLosses(result.plan, result.analysis);
+  return result;
 }
 
 absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformOptions& options,

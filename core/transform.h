@@ -27,6 +27,10 @@ struct Transformed {
 absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOptions& options,
                                  std::span<const Backend* const> backends);
 
+// All that Transform would decide, with no ids, payloads or net. It needs no weight's digest.
+absl::StatusOr<Transformed> Rehearse(const SerializedNet& net, const TransformOptions& options,
+                                     std::span<const Backend* const> backends);
+
 // Puts Onnxifi ops in place of all that `backends` can run. Equal arguments give equal bytes.
 //
 // Returns INVALID_ARGUMENT for a fault in the net or the options, and INTERNAL if a pass breaks the

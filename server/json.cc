@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 
 namespace kerf {
@@ -39,8 +40,8 @@ absl::Status CheckKeys(const Json& object, const std::vector<std::string_view>& 
   if (!object.is_object()) return Invalid("must be an object with %s", absl::StrJoin(known, ", "));
   for (const auto& entry : object.items()) {
     if (std::ranges::count(known, entry.key()) > 0) continue;
-    return Invalid("unknown key %s; the keys are %s", Quote(entry.key()),
-                   absl::StrJoin(known, ", "));
+    return Invalid("unknown key %s; the keys are %s%s", Quote(entry.key()),
+                   absl::StrJoin(known, ", "), DidYouMean(entry.key(), known));
   }
   return absl::OkStatus();
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/base/limits.h"
@@ -35,6 +37,13 @@ absl::Status ParseText(std::string_view text, NetDef& net) {
       absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
   if (parser.ParseFromString(lines, &net)) {
     return absl::OkStatus();
+  }
+  for (const char* field : {"layer", "layers", "input", "input_shape", "input_dim"}) {
+    if (absl::StrContains(errors.status.message(),
+                          absl::StrCat("NetDef\" has no field named \"", field, "\""))) {
+      return absl::UnimplementedError(
+          "a net of Caffe, not of Caffe2; convert it with caffe2.python.caffe_translator");
+    }
   }
   return Invalid("not a Caffe2 NetDef in text format: %s", errors.status.message());
 }

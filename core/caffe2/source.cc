@@ -57,7 +57,10 @@ class NetDefSource final : public Source {
   absl::Status Import(Analysis& analysis) override {
     if (net_.op().empty()) return Invalid("the net has no ops; check that it is the predict net");
     KERF_RETURN_IF_ERROR(CheckOpCount(net_.op_size(), options_.limits));
-    for (const OperatorDef& op : net_.op()) analysis.source_ops.push_back(op.type());
+    for (const OperatorDef& op : net_.op()) {
+      analysis.source_ops.push_back(op.type());
+      analysis.source_names.push_back(op.name());
+    }
     analysis.digests = WeightDigests(options_.spec.weights);
     KERF_ASSIGN_OR_RETURN(analysis.graph, ImportNet(net_, options_.spec));
     return PinOffCpuEdges(analysis.graph, devices_);

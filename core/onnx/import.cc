@@ -185,8 +185,10 @@ class Importer {
 
 absl::StatusOr<OnnxImport> ImportOnnx(onnx::ModelProto& model, const TransformOptions& options,
                                       Analysis& analysis) {
-  for (const onnx::NodeProto& node : model.graph().node())
+  for (const onnx::NodeProto& node : model.graph().node()) {
     analysis.source_ops.push_back(node.op_type());
+    analysis.source_names.push_back(node.name());
+  }
   KERF_ASSIGN_OR_RETURN(const std::vector<int> origins, InlineFunctions(model, options.limits));
   onnx::GraphProto& graph = *model.mutable_graph();
   HoistWeights(graph);

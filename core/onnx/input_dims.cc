@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 #include "onnx/onnx_pb.h"
 
@@ -34,8 +35,9 @@ absl::StatusOr<std::vector<OnnxType>> InputDims::TypesOfInputs(
     KERF_ASSIGN_OR_RETURN(types.emplace_back(), Collect(*input, hint ? hint.mapped() : nullptr));
   }
   if (!hints.empty()) {
-    return Invalid("there is a hint for %s, but the model has no such input; correct the name",
-                   Quote(hints.begin()->first));
+    const std::string_view name = hints.begin()->first;
+    return Invalid("there is a hint for %s, but the model has no such input%s", Quote(name),
+                   DidYouMean(name, inputs | std::views::transform(&onnx::ValueInfoProto::name)));
   }
   std::vector<Dim> symbols;
   symbols.reserve(variables_.size());

@@ -4,6 +4,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 #include "core/ops/op_def.h"
 
@@ -51,8 +52,8 @@ absl::Status ApplyHints(Graph& graph, const Spec& spec) {
   absl::flat_hash_map<std::string_view, const Hint*> hints;
   for (const Hint& hint : spec.inputs) {
     if (!blobs.contains(hint.name)) {
-      return Invalid("there is a hint for %s, but the net has no such blob; correct the name",
-                     Quote(hint.name));
+      return Invalid("there is a hint for %s, but the net has no such blob%s", Quote(hint.name),
+                     DidYouMean(hint.name, blobs));
     }
     hints[hint.name] = &hint;
   }

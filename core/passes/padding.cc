@@ -22,18 +22,17 @@ bool HasIndependentRows(const Graph& graph, const Node& node) {
 }
 
 absl::Status CheckOnlyRowsVary(const Value& value) {
-  if (!value.type) return Unsupported("it has fixed shapes, and %s has none", Quote(value.name));
+  if (!value.type) return Unsupported("%s has no shape", Quote(value.name));
   const TensorType& type = *value.type;
   if (type.MaxBytes() == kUnbounded) {
-    return Unsupported("it has fixed shapes, and %s has no bound", Quote(value.name));
+    return Unsupported("%s has no bound", Quote(value.name));
   }
   if (value.elements && !HasFixedElements(value)) {
-    return Unsupported("it has fixed shapes, and %s holds a real size", Quote(value.name));
+    return Unsupported("%s holds a real size", Quote(value.name));
   }
   if (type.is_static()) return absl::OkStatus();
   if (!VariesByRows(type)) {
-    return Unsupported("it has fixed shapes, and %s, %s, varies in more than its rows",
-                       Quote(value.name), type.ToString());
+    return Unsupported("%s, %s, varies in more than its rows", Quote(value.name), type.ToString());
   }
   return absl::OkStatus();
 }
@@ -58,7 +57,7 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
       if (!type.is_static()) symbols.insert(type.dims[0].terms()[0].factors[0].name);
     }
   }
-  if (!node.bodies.empty()) return Unsupported("it has fixed shapes, and a subgraph's may vary");
+  if (!node.bodies.empty()) return Unsupported("a subgraph's shapes may vary");
   if (symbols.empty()) return absl::OkStatus();
   const auto varies = [&](ValueId id) { return !graph.type(id).is_static(); };
   const auto has_rows = [&](ValueId id) { return varies(id) || HasFixedElements(graph.value(id)); };
@@ -66,7 +65,7 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
       std::ranges::all_of(results, has_rows) && HasIndependentRows(graph, node)) {
     return absl::OkStatus();
   }
-  return Unsupported("it has fixed shapes, and padding would change an op that mixes rows");
+  return Unsupported("padding would change an op that mixes rows");
 }
 
 }  // namespace kerf

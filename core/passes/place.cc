@@ -52,7 +52,9 @@ absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const V
                          value.type ? Info(value.type->dtype).name : value.opaque_type);
     }
   }
-  return traits.fixed_shapes ? CheckPaddable(graph, node, results) : absl::OkStatus();
+  if (!traits.fixed_shapes) return absl::OkStatus();
+  const absl::Status paddable = CheckPaddable(graph, node, results);
+  return paddable.ok() ? paddable : Unsupported("it has fixed shapes, and %s", paddable.message());
 }
 
 absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> reads, int backend,

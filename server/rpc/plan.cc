@@ -7,6 +7,7 @@
 #include "core/transform.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/decode.h"
+#include "server/rpc/explain.h"
 #include "server/rpc/report.h"
 #include "server/workers/pool.h"
 #include "server/workers/protocol.h"
@@ -32,6 +33,15 @@ absl::StatusOr<Partitions> Convert(const SerializedNet& net, const TransformOpti
   response.mutable_report()->mutable_held_weights()->Assign(result.weights.begin(),
                                                             result.weights.end());
   response.set_onnx_model(std::move(result.model));
+  return Partitions();
+}
+
+absl::StatusOr<Partitions> Explain(const SerializedNet& net, const TransformOptions& options,
+                                   Backends backends, v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(const Transformed result, Rehearse(net, options, backends));
+  ReportAnalysis(result.analysis, response);
+  ReportPlan(result, backends, *response.mutable_report());
+  ReportExplanation(result, *response.mutable_report());
   return Partitions();
 }
 
@@ -68,6 +78,8 @@ absl::StatusOr<Partitions> Plan(const v1::TransformRequest& request, const Limit
       return InferShapes(net, options, backends, response);
     case v1::GOAL_ONNX:
       return Convert(net, options, backends, response);
+    case v1::GOAL_EXPLAIN:
+      return Explain(net, options, backends, response);
     default:
       return Unsupported("this server does not know goal %d; upgrade kerfd", request.goal());
   }

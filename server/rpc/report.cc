@@ -9,18 +9,6 @@
 namespace kerf::calls {
 namespace {
 
-void EncodeBounds(const Value& value, v1::TensorBounds& bounds) {
-  bounds.set_name(value.name);
-  bounds.set_dtype(value.opaque_type);
-  bounds.set_unranked(value.type ? !value.type->ranked : value.has_type());
-  if (!value.type) return;
-  bounds.set_dtype(Info(value.type->dtype).name);
-  for (const Dim& dim : value.type->dims) {
-    bounds.add_dims(dim.bound() == kUnbounded ? -1 : dim.bound());
-    bounds.add_kinds(static_cast<v1::DimKind>(dim.kind()));
-  }
-}
-
 void ReportPartition(const Graph& graph, const Partition& partition, v1::Report::Partition& out) {
   const Lowered& lowered = partition.lowered;
   out.set_net_pos(partition.net_pos);
@@ -72,6 +60,18 @@ void ReportConstantOps(const Analysis& analysis, const Plan& plan, v1::Report& r
 }
 
 }  // namespace
+
+void EncodeBounds(const Value& value, v1::TensorBounds& bounds) {
+  bounds.set_name(value.name);
+  bounds.set_dtype(value.opaque_type);
+  bounds.set_unranked(value.type ? !value.type->ranked : value.has_type());
+  if (!value.type) return;
+  bounds.set_dtype(Info(value.type->dtype).name);
+  for (const Dim& dim : value.type->dims) {
+    bounds.add_dims(dim.bound() == kUnbounded ? -1 : dim.bound());
+    bounds.add_kinds(static_cast<v1::DimKind>(dim.kind()));
+  }
+}
 
 void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response) {
   const std::vector<std::string>& warnings = analysis.warnings;

@@ -6,10 +6,13 @@
 
 namespace kerf::v1 {
 class Report;
+class TensorBounds;
 class TransformResponse;
 }  // namespace kerf::v1
 
 namespace kerf::calls {
+
+void EncodeBounds(const Value& value, v1::TensorBounds& bounds);
 
 // The warnings and the dumps.
 void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response);

@@ -42,6 +42,7 @@ absl::StatusOr<Partitions> PlanSafely(const Call& call, const v1::TransformReque
 absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
   KERF_ASSIGN_OR_RETURN(const Partitions partitions, PlanSafely(call, request, response));
+  if (request.goal() != v1::GOAL_UNSPECIFIED) return absl::OkStatus();
   const bool embedded = call.service.embedded;
   if (embedded && !request.hold_weights() && !request.has_onnx_model()) return absl::OkStatus();
   KERF_ASSIGN_OR_RETURN(const auto changes,
