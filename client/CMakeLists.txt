@@ -1,15 +1,25 @@
 add_library(kerf_credentials STATIC credentials.cc)
+target_link_libraries(kerf_credentials PRIVATE kerf_base)
 
 add_library(kerf_client STATIC client.cc)
 target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service_proto absl::statusor)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(kerf_cli STATIC ${cli_sources})
 target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE ONNX::onnx_proto)
 
 add_executable(kerf cli/main.cc)
 target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)
+
+# What `kerf verify` runs nets with.
+add_executable(kerf_ort_host hosts/ort_host.cc)
+target_include_directories(kerf_ort_host SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(kerf_ort_host PRIVATE kerf_base nlohmann_json::nlohmann_json ${ONNXRUNTIME_LIBRARY})
+set_target_properties(kerf_ort_host PROPERTIES
+  OUTPUT_NAME kerf-ort-host RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+configure_file(hosts/caffe2_host.py ${PROJECT_BINARY_DIR}/libexec/kerf-caffe2-host.py COPYONLY)
+install(FILES ${PROJECT_BINARY_DIR}/libexec/kerf-caffe2-host.py DESTINATION libexec COMPONENT runtime)
 
 find_library(NGHTTP2_LIBRARY libnghttp2.a REQUIRED)
 # A shared OpenSSL would be the host's, or would become the host's.

@@ -4,7 +4,9 @@
 
 #include <fstream>
 #include <sstream>
+#include <thread>
 
+#include "absl/strings/match.h"
 #include "core/base/address.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
@@ -19,16 +21,26 @@ using Stub = v1::CompilerService::Stub;
 // A transform may compile for minutes, so calls have no deadline. Pings find a dead server.
 constexpr int kPingMilliseconds = 10'000;
 
+// For a kerfd that was started just before the client.
+constexpr std::chrono::seconds kStartUp(1);
+constexpr std::chrono::milliseconds kPause(100);
+
+// kerfd ends its own errors with the id under which it logged them.
+bool IsFromKerfd(std::string_view message) { return absl::StrContains(message, " (request "); }
+
 absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   std::string message = Printable(status.error_message());
   if (message.find("larger than max") != std::string::npos) message += " (limits.net_bytes)";
-  if (code != absl::StatusCode::kUnavailable) return {code, message};
+  // A proxy resets the stream of a replica that has died.
+  const bool away =
+      code == absl::StatusCode::kUnavailable || absl::StrContains(message, "RST_STREAM");
+  if (!away || IsFromKerfd(message)) return {code, message};
   // gRPC's text is a chain of causes, and the last is the one that helps.
   if (const size_t colon = message.rfind(": "); colon != std::string::npos)
     message.erase(0, colon + 2);
   return Error(
-      code,
+      absl::StatusCode::kUnavailable,
       "cannot reach kerfd at %s: %s; start kerfd, or check the address and the KERF_TLS variables",
       Printable(address), message);
 }
@@ -67,6 +79,22 @@ absl::StatusOr<Response> Client::Unary(Method method, const Request& request, Re
   return response;
 }
 
+template <typename Attempt>
+auto Client::Persist(Attempt attempt) const {
+  using Clock = std::chrono::steady_clock;
+  const bool reached =
+      timeout_ && channel_->WaitForConnected(std::chrono::system_clock::now() + kStartUp);
+  auto result = attempt();
+  if (!reached) return result;
+  const Clock::time_point deadline = Clock::now() + *timeout_;
+  for (auto pause = kPause; absl::IsUnavailable(result.status()) && Clock::now() < deadline;
+       pause = std::min(2 * pause, 10 * kPause)) {
+    std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));
+    result = attempt();
+  }
+  return result;
+}
+
 WeightReader WeightReader::Of(std::string_view bytes) {
   return {bytes.size(), [bytes](uint64_t offset, size_t size) {
             return std::string(bytes.substr(offset, size));
@@ -83,7 +111,8 @@ absl::Status WeightReader::ForEachPiece(
   return absl::OkStatus();
 }
 
-absl::StatusOr<Client> Client::For(const std::string& address, const Credentials& credentials) {
+absl::StatusOr<Client> Client::For(const std::string& address, const Credentials& credentials,
+                                   std::chrono::milliseconds timeout) {
   if (!IsWellFormedAddress(address)) {
     return Invalid("the server's address, %s, must be HOST:PORT or unix:PATH", Quote(address));
   }
@@ -91,13 +120,17 @@ absl::StatusOr<Client> Client::For(const std::string& address, const Credentials
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kPause.count());
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 10 * kPause.count());
   // The libraries connect directly, and both must reach the same server.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   const std::string target = IsUnixAddress(address) ? address : "dns:///" + address;
   if (IsUnixAddress(address)) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, HostOf(address));
   KERF_ASSIGN_OR_RETURN(const auto transport, ChannelCredentials(credentials));
-  return Client(grpc::CreateCustomChannel(target, transport, arguments), address,
+  Client client(grpc::CreateCustomChannel(target, transport, arguments), address,
                 credentials.authorization);
+  client.timeout_ = timeout;
+  return client;
 }
 
 Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address,
@@ -113,12 +146,20 @@ absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformReque
         "initializers",
         size, kMaxMessageBytes);
   }
-  return Unary(&Stub::Transform, request, v1::TransformResponse(),
-               request.affinity().empty() ? request.model_id() : request.affinity());
+  return Persist([&] {
+    return Unary(&Stub::Transform, request, v1::TransformResponse(),
+                 request.affinity().empty() ? request.model_id() : request.affinity());
+  });
 }
 
 absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
-                                              std::string_view affinity) const {
+                                              std::string_view affinity,
+                                              const UploadProgress& progress) const {
+  return Persist([&] { return UploadOnce(weights, affinity, progress); });
+}
+
+absl::StatusOr<int64_t> Client::UploadOnce(const WeightReaders& weights, std::string_view affinity,
+                                           const UploadProgress& progress) const {
   v1::FindMissingWeightsRequest all;
   for (const auto& [digest, reader] : weights) all.add_sha256(digest);
   KERF_ASSIGN_OR_RETURN(
@@ -129,6 +170,10 @@ absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
   v1::UploadWeightsResponse response;
   Stub stub(channel_);
   const auto writer = stub.UploadWeights(&context, &response);
+  int64_t total = 0;
+  for (const std::string& digest : missing.sha256()) {
+    if (weights.contains(digest)) total += static_cast<int64_t>(weights.at(digest).size);
+  }
   int64_t sent = 0;
   absl::Status status;
   for (const std::string& digest : missing.sha256()) {
@@ -138,11 +183,12 @@ absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
     piece.set_sha256(digest);
     piece.set_size(weight->second.size);
     status = weight->second.ForEachPiece([&](std::string data) {
+      sent += std::ssize(data);
+      if (progress) progress(sent, total);
       piece.set_data(std::move(data));
       // A failed write ends the stream, and Finish then says why.
       return writer->Write(std::exchange(piece, {})) ? absl::OkStatus() : absl::AbortedError("");
     });
-    sent += static_cast<int64_t>(weight->second.size);
   }
   writer->WritesDone();
   const absl::Status answer = FromGrpc(writer->Finish(), address_);
@@ -151,11 +197,14 @@ absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
 }
 
 absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {
-  return Unary(&Stub::ListGraphs, v1::ListGraphsRequest(), v1::ListGraphsResponse());
+  return Persist(
+      [&] { return Unary(&Stub::ListGraphs, v1::ListGraphsRequest(), v1::ListGraphsResponse()); });
 }
 
 absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
-  return Unary(&Stub::ListBackends, v1::ListBackendsRequest(), v1::ListBackendsResponse());
+  return Persist([&] {
+    return Unary(&Stub::ListBackends, v1::ListBackendsRequest(), v1::ListBackendsResponse());
+  });
 }
 
 absl::StatusOr<v1::DeleteModelResponse> Client::DeleteModel(
@@ -165,7 +214,8 @@ absl::StatusOr<v1::DeleteModelResponse> Client::DeleteModel(
 
 absl::StatusOr<v1::CollectGarbageResponse> Client::CollectGarbage(
     const v1::CollectGarbageRequest& request) const {
-  return Unary(&Stub::CollectGarbage, request, v1::CollectGarbageResponse());
+  return Persist(
+      [&] { return Unary(&Stub::CollectGarbage, request, v1::CollectGarbageResponse()); });
 }
 
 }  // namespace kerf

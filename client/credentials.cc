@@ -1,14 +1,33 @@
 #include "client/credentials.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <stdexcept>
+
+#include "core/base/text.h"
 
 namespace kerf {
 
 std::string EnvironmentVariable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we only read.
   return value == nullptr ? "" : value;
+}
+
+std::chrono::milliseconds TimeoutFromEnvironment() {
+  constexpr double kOneYear = 365.0 * 24 * 3600;
+  const std::string text = EnvironmentVariable("KERF_TIMEOUT");
+  if (text.empty()) return kDefaultTimeout;
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+  const std::string_view unit(end);
+  const bool in_range = seconds > 0 && seconds <= kOneYear;
+  if (error != std::errc() || !in_range || !(unit.empty() || unit == "s")) {
+    throw std::invalid_argument("KERF_TIMEOUT is " + Quote(text) +
+                                ", but must be a positive number of seconds");
+  }
+  return std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000)));
 }
 
 Credentials Credentials::FromEnvironment() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 namespace kerf {
@@ -22,6 +23,11 @@ struct Credentials {
 
   bool operator==(const Credentials&) const = default;
 };
+
+// How long a client keeps trying a server that is away.
+inline constexpr std::chrono::seconds kDefaultTimeout(30);
+// From $KERF_TIMEOUT. Throws std::invalid_argument if it is malformed.
+std::chrono::milliseconds TimeoutFromEnvironment();
 
 // Empty if it is not set.
 std::string EnvironmentVariable(const char* name);

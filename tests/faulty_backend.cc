@@ -3,7 +3,8 @@
 //   when asked        Atan crashes
 //   while compiling   Sinh crashes, Cosh hangs, Asinh exhausts memory, and Tan waits for as long as
 //                     the file $KERF_FAULT_HOLD exists
-//   while running     Acosh crashes, Atanh hangs
+//   while running     Acosh crashes, Atanh hangs, and Sin makes the last element of each output
+//   wrong
 
 #include <algorithm>
 #include <csignal>
@@ -43,19 +44,26 @@ class FaultyRunnable final : public Runnable {
   explicit FaultyRunnable(const ort::Model& model)
       : inner_(ort::OpenSession(model)),
         crashes_(Has(model.bytes, "Acosh")),
-        hangs_(Has(model.bytes, "Atanh")) {}
+        hangs_(Has(model.bytes, "Atanh")),
+        errs_(Has(model.bytes, "Sin")) {}
 
   void Run(std::span<const TensorView> inputs, const RunControl& control,
            const OutputSink& sink) override {
     if (crashes_) std::raise(SIGSEGV);
     if (hangs_) Hang();
-    inner_->Run(inputs, control, sink);
+    inner_->Run(inputs, control, [&](TensorView output) {
+      std::string bytes(output.bytes);
+      if (errs_ && !bytes.empty()) bytes.back() ^= 1;
+      output.bytes = bytes;
+      sink(output);
+    });
   }
 
  private:
   std::unique_ptr<Runnable> inner_;
   bool crashes_;
   bool hangs_;
+  bool errs_;
 };
 
 void SaveArtifact(std::string_view model, std::span<const TensorView> weights, const char* folder) {

@@ -7,6 +7,8 @@
 namespace kerf::cli {
 
 absl::Status Transform(const Flags& flags);
+absl::Status Explain(const Flags& flags);
+absl::Status Verify(const Flags& flags);
 absl::Status Shapes(const Flags& flags);
 absl::Status Convert(const Flags& flags);
 absl::Status Graphs(const Flags& flags);

@@ -39,8 +39,7 @@ std::vector<std::string> EmbedWeights(const v1::Report& report, Job& job, onnx::
 absl::Status Convert(const Flags& flags) {
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_ONNX));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
-  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
-  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
 
   onnx::ModelProto model;
   if (!model.ParseFromString(response.onnx_model()) || !model.has_graph()) {
@@ -52,9 +51,8 @@ absl::Status Convert(const Flags& flags) {
   KERF_RETURN_IF_ERROR(WriteFiles({{flags.out, model.SerializeAsString()}}));
   PrintWarnings(response.report());
   if (!unknown.empty()) {
-    std::cerr << "kerf: warning: the model takes " << Count(std::ssize(unknown), "weight")
-              << ", such as " << Quote(unknown[0])
-              << ", as inputs; give their values with --weights INIT_NET\n";
+    PrintWarning("the model takes " + Count(std::ssize(unknown), "weight") + ", such as " +
+                 Quote(unknown[0]) + ", as inputs; give their values with --weights INIT_NET");
   }
   std::cout << Printable(flags.out.string()) << ": " << Count(model.graph().node_size(), "node")
             << " and " << Count(model.graph().initializer_size(), "weight") << '\n';

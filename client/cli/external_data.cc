@@ -63,8 +63,7 @@ absl::StatusOr<ExternalRange> LocateExternal(const onnx::TensorProto& tensor,
   }
   std::error_code error;
   const uint64_t available = fs::file_size(range.file, error);
-  KERF_RETURN_IF_ERROR(
-      RefuseLfsPointer(range.file, ReadRange(range.file, 0, kLfsPointerStart.size()).value_or("")));
+  KERF_RETURN_IF_ERROR(RefuseLfsPointer(range.file));
   if (range.offset <= available && range.size <= available - range.offset) return range;
   return Invalid("it needs %d bytes from offset %d of %s, which has only %d", range.size,
                  range.offset, Quote(keys["location"]), available);

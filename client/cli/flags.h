@@ -31,14 +31,23 @@ struct Flags {
   int64_t min_ops = 1;
   std::string weights_version;
   std::string affinity;
+  std::string offload = "all";
+  bool offload_lookups = false;
   std::filesystem::path debug;
 
   std::filesystem::path out;
   std::filesystem::path out_weights;
   std::filesystem::path report;
-  bool offload_lookups = false;
   std::string adjust_batch = "backend";
   bool keep_edge_ops = false;
+
+  std::filesystem::path html;
+  double require_offload = 0;
+
+  std::string caffe2_python;
+  std::vector<std::string> feeds;
+  uint64_t seed = 0;
+  std::optional<double> tolerance;
 };
 
 }  // namespace kerf::cli

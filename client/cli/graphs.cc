@@ -35,6 +35,8 @@ void PrintListing(const Listing& listing) {
     rows.push_back({"-", "-", "awaiting weights", "-", "-", NameOf(name), "-"});
   }
   PrintTable(std::move(rows));
+  if (listing.shared_bytes() > 0)
+    std::cout << "Sharing saves " << FormatBytes(listing.shared_bytes()) << " of memory\n";
 }
 
 }  // namespace
@@ -42,12 +44,8 @@ void PrintListing(const Listing& listing) {
 absl::Status Graphs(const Flags& flags) {
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const Listing listing, client->ListGraphs());
-  if (flags.json) {
-    KERF_ASSIGN_OR_RETURN(const std::string json, ToJson(listing));
-    std::cout << json;
-  } else {
-    PrintListing(listing);
-  }
+  if (flags.json) return PrintJson(listing);
+  PrintListing(listing);
   return absl::OkStatus();
 }
 

@@ -6,8 +6,14 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
+#include "client/cli/interrupt.h"
 #include "client/cli/request.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 
 namespace kerf::cli {
@@ -30,6 +36,26 @@ CLI::Validator Utf8() {
 
 CLI::Validator AtLeastOne() {
   return CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max()).description("");
+}
+
+// CLI::Range lets NaN through.
+CLI::Validator NumberWithin(double least, double most) {
+  return {[=](const std::string& text) {
+            double number = 0;
+            const bool fits = absl::SimpleAtod(text, &number) && number >= least && number <= most;
+            return fits ? ""
+                        : absl::StrCat(Quote(text), " is not a number from ", least, " to ", most);
+          },
+          ""};
+}
+
+CLI::Validator OneOf(const std::vector<std::string>& choices) {
+  return {[=](const std::string& text) {
+            if (std::ranges::count(choices, text) > 0) return std::string();
+            return absl::StrCat(Quote(text), " is not ", absl::StrJoin(choices, " or "),
+                                DidYouMean(text, choices));
+          },
+          ""};
 }
 
 void AddServerFlag(CLI::App& command, Flags& flags) {
@@ -69,6 +95,11 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
       ->delimiter(',')
       ->check(Utf8());
   add("--min-ops", flags.min_ops, "N", "Keep smaller partitions on the host")->check(AtLeastOne());
+  add("--offload", flags.offload, "all|worthwhile",
+      "Offload all partitions, or those that are worth a call")
+      ->check(OneOf({"all", "worthwhile"}));
+  command.add_flag("--offload-lookups", flags.offload_lookups,
+                   "Offload Caffe2's sparse lookups too");
   add("--weights-version", flags.weights_version, "TEXT",
       "Tells weight sets apart when only their metadata is sent")
       ->check(Utf8());
@@ -78,96 +109,187 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
   AddServerFlag(command, flags);
 }
 
-int Main(int argc, char** argv) {
-  Flags flags;
-  absl::Status (*run)(const Flags&) = nullptr;
-  CLI::App app("Cuts a net into the parts that a backend can run, for kerfd to compile and share.",
-               "kerf");
-  app.set_version_flag("--version", "kerf " KERF_VERSION);
-  app.require_subcommand(1);
-  const auto add_command = [&](const std::string& name, decltype(run) function,
-                               const std::string& summary, const std::string& example) -> auto& {
-    return *app.add_subcommand(name, summary)
-                ->footer("Example: kerf " + name + " " + example)
-                ->callback([&run, function] { run = function; });
-  };
+void AddOutFlag(CLI::App& command, Flags& flags, const std::string& type, const std::string& help) {
+  command.add_option("-o,--out", flags.out, help)->type_name(type)->required();
+}
 
-  CLI::App& transform =
-      add_command("transform", Transform, "Put Onnxifi ops in place of what a backend can run",
-                  "model.onnx -o thin.onnx --max-batch 32 --max-seq 256");
-  AddNetFlags(transform, flags);
-  transform.add_option("-o,--out", flags.out, "Where to write the net")
-      ->type_name("OUT")
-      ->required();
-  transform.add_option("--report", flags.report, "Where to write each op's place and reason")
+void AddAdjustBatchFlag(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--adjust-batch", flags.adjust_batch,
+                  "Who pads for fixed shapes: the backend's side, or AdjustBatch ops in the net")
+      ->type_name("backend|ops")
+      ->check(OneOf({"backend", "ops"}));
+}
+
+void AddTransformFlags(CLI::App& command, Flags& flags) {
+  AddOutFlag(command, flags, "OUT", "Where to write the net");
+  command.add_option("--report", flags.report, "Where to write each op's place and reason")
       ->type_name("FILE.json");
-
-  transform
+  command
       .add_option("--out-weights", flags.out_weights,
                   "Let the service hold the offloaded weights, and write an init net of the rest")
       ->type_name("INIT_NET")
       ->needs("--weights");
-  transform.add_flag("--offload-lookups", flags.offload_lookups, "Offload the sparse lookups too");
-  transform
-      .add_option("--adjust-batch", flags.adjust_batch,
-                  "Who pads for fixed shapes: the backend's side, or AdjustBatch ops in the net")
-      ->check(CLI::IsMember({"backend", "ops"}))
-      ->capture_default_str();
-  transform.add_flag("--keep-edge-ops", flags.keep_edge_ops,
-                     "Return the net with its Declare and Export ops");
+  AddAdjustBatchFlag(command, flags);
+  command.add_flag("--keep-edge-ops", flags.keep_edge_ops,
+                   "Return the net with its Declare and Export ops");
+}
 
-  CLI::App& convert = add_command(
-      "convert", Convert, "Write the whole net as one plain ONNX model",
-      "predict_net.pb --weights init_net.pb --input data=8,3,224,224 --max-batch 8 -o model.onnx");
-  AddNetFlags(convert, flags);
-  convert.add_option("-o,--out", flags.out, "Where to write the model")
-      ->type_name("MODEL.onnx")
-      ->required();
+void AddExplainFlags(CLI::App& command, Flags& flags) {
+  command.add_flag("--json", flags.json, "Print JSON, with every op");
+  command.add_option("--html", flags.html, "Write a page with the graph; needs Graphviz")
+      ->type_name("FILE");
+  command
+      .add_option("--require-offload", flags.require_offload,
+                  "Fail if a smaller share of the ops is offloaded")
+      ->type_name("PERCENT")
+      ->transform([](const std::string& text) { return std::string(absl::StripSuffix(text, "%")); })
+      ->check(NumberWithin(0, 100));
+  AddAdjustBatchFlag(command, flags);
+}
 
-  CLI::App& shapes = add_command("shapes", Shapes, "Print the largest shape of every blob",
-                                 "predict_net.pb --spec spec.json");
-  AddNetFlags(shapes, flags);
-  shapes.add_flag("--json", flags.json, "Print JSON");
+void AddVerifyFlags(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--caffe2-python", flags.caffe2_python,
+                  "For a Caffe2 net: a Python that has Caffe2")
+      ->type_name("PATH");
+  command
+      .add_option("--feed", flags.feeds,
+                  "An input's values, in place of seeded ones; may be repeated")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        return absl::StrContains(text, '=') ? "" : "must be NAME=FILE.npy";
+      });
+  command.add_option("--seed", flags.seed, "Draws other inputs")->type_name("N");
+  command
+      .add_option("--tolerance", flags.tolerance,
+                  "The error allowed, as a share of an output's largest magnitude (default: 1e-3)")
+      ->type_name("X")
+      ->check(NumberWithin(0, 1));
+}
 
-  CLI::App& graphs = add_command("graphs", Graphs, "List the cached graphs and their names",
-                                 "--server 127.0.0.1:7450");
+using Command = absl::Status (*)(const Flags&);
+
+// Parsing sets `chosen`.
+void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
+  const auto add = [&](const std::string& name, Command command, const std::string& summary,
+                       const std::string& example) -> auto& {
+    return *app.add_subcommand(name, summary)
+                ->footer("Example:\n  kerf " + name + " " + example)
+                ->callback([&chosen, command] { chosen = command; });
+  };
+  const auto add_for_net = [&](const auto&... arguments) -> auto& {
+    CLI::App& command = add(arguments...);
+    AddNetFlags(command, flags);
+    return command;
+  };
+  AddExplainFlags(add_for_net("explain", Explain,
+                              "Say what would be offloaded, why not the rest, and its memory",
+                              "model.onnx --max-batch 32 --max-seq 256 --html model.html"),
+                  flags);
+  AddTransformFlags(
+      add_for_net("transform", Transform, "Put Onnxifi ops in place of what a backend can run",
+                  "model.onnx -o thin.onnx --max-batch 32 --max-seq 256"),
+      flags);
+  AddVerifyFlags(
+      add_for_net("verify", Verify, "Check that the transformed net gives the source's outputs",
+                  "model.onnx --max-batch 32 --max-seq 256"),
+      flags);
+  add_for_net("shapes", Shapes, "Print the largest shape of every blob",
+              "predict_net.pb --spec spec.json")
+      .add_flag("--json", flags.json, "Print JSON");
+  AddOutFlag(add_for_net("convert", Convert, "Write a whole Caffe2 net as one plain ONNX model",
+                         "predict_net.pb --weights init_net.pb --spec spec.json -o plain.onnx"),
+             flags, "MODEL.onnx", "Where to write the model");
+
+  CLI::App& graphs =
+      add("graphs", Graphs, "List the cached graphs and their names", "--server 127.0.0.1:7450");
   AddServerFlag(graphs, flags);
   graphs.add_flag("--json", flags.json, "Print JSON");
 
   CLI::App& remove =
-      add_command("delete", Delete, "Remove a model's versions, and the files that only they need",
-                  "ranker-v1 --server 127.0.0.1:7450");
+      add("delete", Delete, "Remove a model's versions, and the files that only they need",
+          "ranker-v1 --server 127.0.0.1:7450");
   remove.add_option("MODEL_ID", flags.model_id, "As 'kerf graphs' lists it, without the position")
       ->type_name("")
       ->required()
       ->check(Utf8());
   AddServerFlag(remove, flags);
 
-  CLI::App& collect = add_command("gc", CollectGarbage, "Remove the files that no version needs",
-                                  "--server 127.0.0.1:7450");
+  CLI::App& collect = add("gc", CollectGarbage, "Remove the files that no version needs",
+                          "--server 127.0.0.1:7450");
   collect
       .add_option("--grace", flags.grace, "Keep those that are younger than this (default: 600)")
       ->type_name("SECONDS")
       ->check(CLI::NonNegativeNumber.description(""));
   AddServerFlag(collect, flags);
+}
 
+// A word that kerf does not know is the likely cause of any other complaint, so it comes first.
+std::string DescribeMisuse(const CLI::App& app, const CLI::ParseError& error) {
+  const bool has_command = !app.get_subcommands().empty();
+  const CLI::App& command = has_command ? *app.get_subcommands()[0] : app;
+  std::vector<std::string> known;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  for (const CLI::App* other : command.get_subcommands({})) known.push_back(other->get_name());
+  std::string problem = error.what();
+  for (const std::string& word : app.remaining(/*recurse=*/true)) {
+    const bool is_flag = word.starts_with('-');
+    if (word == "--" || (has_command && !is_flag)) continue;
+    const std::string name = word.substr(0, word.find('='));
+    problem = absl::StrCat("unknown ", is_flag ? "flag " : "command ", Quote(name),
+                           DidYouMean(name, known));
+    break;
+  }
+  return absl::StrCat("kerf: ", Printable(problem), "\nSee 'kerf ",
+                      has_command ? command.get_name() + " " : "", "--help'.\n");
+}
+
+absl::Status RunWithoutThrowing(Command command, const Flags& flags) {
+  try {
+    return command(flags);
+  } catch (const std::invalid_argument& error) {
+    return absl::InvalidArgumentError(error.what());
+  } catch (const std::exception& error) {
+    return absl::UnknownError(error.what());
+  }
+}
+
+int Main(int argc, char** argv) {
+  WatchForInterrupts();
+  Flags flags;
+  Command command = nullptr;
+  CLI::App app("Cuts a net into the parts that a backend can run, for kerfd to compile and share.",
+               "kerf");
+  app.set_version_flag("--version", "kerf " KERF_VERSION);
+  app.require_subcommand(1);
+  app.get_formatter()->column_width(34);
+  app.get_formatter()->enable_footer_formatting(false);
+  // For the Python package, which raises its exceptions by cause.
+  bool show_code = false;
+  app.add_flag("--show-code", show_code)->group("");
+  AddCommands(app, flags, command);
+  app.footer(
+      "Example:\n  kerf explain model.onnx --max-batch 32\n\n'kerf COMMAND --help' lists a "
+      "command's flags.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    std::cerr << (argc == 1 ? app.help() : DescribeMisuse(app, error));
+    return kWrongUsage;
   }
   // gRPC and protobuf would log each failure that we then report ourselves.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverity::kFatal);
-  absl::Status status;
-  try {
-    status = run(flags);
-  } catch (const std::exception& error) {
-    status = absl::UnknownError(error.what());
-  }
+  absl::Status status = RunWithoutThrowing(command, flags);
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (status.ok()) return 0;
-  std::cerr << "kerf: " << Printable(status.message()) << '\n';
+  std::cerr << "kerf: " << (show_code ? absl::StrCat(status.raw_code(), ": ") : "")
+            << Printable(status.message()) << '\n';
   return kFailure;
 }
 

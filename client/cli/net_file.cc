@@ -12,10 +12,19 @@ bool IsOnnxPath(const std::filesystem::path& path) {
   return absl::AsciiStrToLower(path.extension().string()) == ".onnx";
 }
 
-absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view start) {
-  if (!start.starts_with(kLfsPointerStart)) return absl::OkStatus();
+absl::Status RefuseLfsPointer(const std::filesystem::path& path) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) ||
+      ReadRange(path, 0, kStart.size()).value_or("") != kStart)
+    return absl::OkStatus();
   return Invalid("%s is a Git LFS pointer, not the file itself; run 'git lfs pull'",
                  Quote(path.string()));
+}
+
+absl::StatusOr<std::string> ReadUsersFile(const std::filesystem::path& path) {
+  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path));
+  return ReadFile(path);
 }
 
 absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path) {
@@ -32,12 +41,15 @@ absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path) {
 
 absl::StatusOr<caffe2::NetDef> ReadNet(const std::filesystem::path& path) {
   KERF_ASSIGN_OR_RETURN(const caffe2::Encoding encoding, EncodingOf(path));
-  KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path, bytes));
+  KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadUsersFile(path));
   absl::StatusOr<caffe2::NetDef> net = caffe2::ParseNetDef(bytes, encoding);
   if (net.ok()) return net;
-  return Invalid("%s is %s; give a Caffe2 net, named .pb if it is binary or .pbtxt if it is text",
-                 Quote(path.string()), net.status().message());
+  if (absl::IsUnimplemented(net.status()))
+    return Invalid("%s is %s", Quote(path.string()), net.status().message());
+  return Invalid(
+      "%s is %s; give a Caffe2 net, named .pb if it is binary or .pbtxt if it is text, or an ONNX "
+      "model named .onnx",
+      Quote(path.string()), net.status().message());
 }
 
 absl::StatusOr<std::string> EncodeNet(const caffe2::NetDef& net,

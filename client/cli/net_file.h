@@ -8,9 +8,10 @@
 
 namespace kerf::cli {
 
-inline constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
-// `start` is the file's first bytes.
-absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view start);
+// Fails on a regular file that Git LFS has left in place of the real one.
+absl::Status RefuseLfsPointer(const std::filesystem::path& path);
+// The same, and then its contents.
+absl::StatusOr<std::string> ReadUsersFile(const std::filesystem::path& path);
 
 // Both go by the file's extension, in any case.
 bool IsOnnxPath(const std::filesystem::path& path);

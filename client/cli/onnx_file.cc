@@ -33,10 +33,9 @@ bool IsStructure(DType dtype, const onnx::TensorProto& tensor, int64_t bytes) {
 }
 
 absl::Status Parse(const fs::path& path, onnx::ModelProto& model) {
-  const absl::StatusOr<std::string> start = ReadRange(path, 0, kLfsPointerStart.size());
-  if (!absl::IsOutOfRange(start.status())) KERF_RETURN_IF_ERROR(start.status());
-  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path, start.value_or("")));
+  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path));
   std::ifstream stream(path, std::ios::binary);
+  if (!stream) return absl::ErrnoToStatus(errno, "cannot read " + Quote(path.string()));
   if (model.ParseFromIstream(&stream) && model.has_graph()) return absl::OkStatus();
   return Invalid("%s is not an ONNX model, or it is cut short or nested more than %d deep",
                  Quote(path.string()), kMaxNesting);
@@ -57,11 +56,11 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
   onnx::ModelProto model;
   KERF_RETURN_IF_ERROR(Parse(path, model));
   std::unique_ptr<OnnxFile> file(new OnnxFile(path, digests));
-  // The main graph is walked as the subgraph of a node.
-  onnx::NodeProto holder;
-  holder.add_attribute()->mutable_g()->Swap(model.mutable_graph());
-  absl::Status status = file->TakeOutWeights(holder);
-  holder.mutable_attribute(0)->mutable_g()->Swap(model.mutable_graph());
+  for (const onnx::TensorProto& tensor : model.graph().initializer())
+    file->initializers_.emplace(tensor.name());
+  for (const auto& sparse : model.graph().sparse_initializer())
+    file->initializers_.emplace(sparse.values().name());
+  absl::Status status = file->TakeOutWeights(*model.mutable_graph());
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     for (onnx::NodeProto& node : *function.mutable_node())
       status.Update(file->TakeOutWeights(node));
@@ -72,18 +71,19 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
   return file;
 }
 
-absl::Status OnnxFile::TakeOutWeights(onnx::NodeProto& node) {
-  const auto take_out = [this](std::string_view name, onnx::TensorProto& tensor) {
-    const std::string context = "weight " + Quote(name);  // The name goes with the old tensor.
-    return Within(context, TakeOut(tensor));
-  };
-  if (onnx::TensorProto* value = ConstantValue(node)) return take_out(node.output(0), *value);
-  for (onnx::GraphProto* graph : SubgraphsOf(node)) {
-    for (onnx::TensorProto& tensor : *graph->mutable_initializer())
-      KERF_RETURN_IF_ERROR(take_out(tensor.name(), tensor));
-    for (onnx::NodeProto& inner : *graph->mutable_node())
-      KERF_RETURN_IF_ERROR(TakeOutWeights(inner));
+absl::Status OnnxFile::TakeOutWeights(onnx::GraphProto& graph) {
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
+    const std::string context = "weight " + Quote(tensor.name());
+    KERF_RETURN_IF_ERROR(Within(context, TakeOut(tensor)));
   }
+  for (onnx::NodeProto& node : *graph.mutable_node()) KERF_RETURN_IF_ERROR(TakeOutWeights(node));
+  return absl::OkStatus();
+}
+
+absl::Status OnnxFile::TakeOutWeights(onnx::NodeProto& node) {
+  if (onnx::TensorProto* value = ConstantValue(node))
+    return Within("weight " + Quote(node.output(0)), TakeOut(*value));
+  for (onnx::GraphProto* graph : SubgraphsOf(node)) KERF_RETURN_IF_ERROR(TakeOutWeights(*graph));
   return absl::OkStatus();
 }
 
@@ -91,26 +91,9 @@ absl::Status OnnxFile::TakeOut(onnx::TensorProto& tensor) {
   const std::optional<DType> dtype = DTypeFromOnnx(tensor.data_type());
   const std::optional<int64_t> size = dtype ? ByteSize(*dtype, tensor.dims()) : std::nullopt;
   if (!dtype || !size || IsStructure(*dtype, tensor, *size)) return absl::OkStatus();
-  WeightReader reader;
-  const bool external = IsExternal(tensor);
-  if (external) {
-    KERF_ASSIGN_OR_RETURN(const ExternalRange range, LocateExternal(tensor, path_));
-    data_files_.insert(range.file);
-    reader = range.reader();
-  } else {
-    KERF_ASSIGN_OR_RETURN(Tensor contents, ReadTensor(tensor));
-    reader = WeightReader::Of(embedded_.emplace_back(std::move(contents.bytes)));
-  }
   std::string digest;
   if (digests_) {
-    Hasher hasher;
-    KERF_RETURN_IF_ERROR(reader.ForEachPiece([&](const std::string& piece) {
-      hasher.Append(piece);
-      return absl::OkStatus();
-    }));
-    digest = hasher.Finish().hex();
-    weights_.try_emplace(digest, reader);
-    if (external) external_.insert(digest);
+    KERF_ASSIGN_OR_RETURN(digest, Keep(tensor));
   }
   onnx::TensorProto marked;
   if (tensor.has_name()) marked.set_name(tensor.name());
@@ -120,6 +103,27 @@ absl::Status OnnxFile::TakeOut(onnx::TensorProto& tensor) {
   marked.mutable_metadata_props(0)->set_value(digest);
   tensor.Swap(&marked);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> OnnxFile::Keep(const onnx::TensorProto& tensor) {
+  WeightReader reader;
+  if (IsExternal(tensor)) {
+    KERF_ASSIGN_OR_RETURN(const ExternalRange range, LocateExternal(tensor, path_));
+    data_files_.insert(range.file);
+    reader = range.reader();
+  } else {
+    KERF_ASSIGN_OR_RETURN(Tensor contents, ReadTensor(tensor));
+    reader = WeightReader::Of(embedded_.emplace_back(std::move(contents.bytes)));
+  }
+  Hasher hasher;
+  KERF_RETURN_IF_ERROR(reader.ForEachPiece([&](const std::string& piece) {
+    hasher.Append(piece);
+    return absl::OkStatus();
+  }));
+  std::string digest = hasher.Finish().hex();
+  weights_.try_emplace(digest, reader);
+  if (IsExternal(tensor)) external_.insert(digest);
+  return digest;
 }
 
 absl::Status OnnxFile::BringIn(onnx::TensorProto& tensor) {

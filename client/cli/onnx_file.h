@@ -11,6 +11,7 @@
 #include "client/client.h"
 
 namespace onnx {
+class GraphProto;
 class NodeProto;
 class TensorProto;
 }  // namespace onnx
@@ -21,13 +22,15 @@ namespace kerf::cli {
 // that are external data stay on disk.
 class OnnxFile {
  public:
-  // Without `digests`, reads no external weight and keeps none.
+  // Without `digests`, keeps no weight, and does not look for those that are external data.
   static absl::StatusOr<std::unique_ptr<OnnxFile>> Open(const std::filesystem::path& path,
                                                         bool digests);
 
   // Serialized, with a digest mark in place of each weight's elements.
   std::string TakeModel() { return std::move(model_); }
   const WeightReaders& weights() const { return weights_; }
+  // The names of the main graph's.
+  const std::set<std::string>& initializers() const { return initializers_; }
 
   // The files that hold `thin`, a model that the service returned, with its marked weights put
   // back. They must not outlive this.
@@ -37,14 +40,18 @@ class OnnxFile {
  private:
   OnnxFile(std::filesystem::path path, bool digests) : path_(std::move(path)), digests_(digests) {}
 
+  absl::Status TakeOutWeights(onnx::GraphProto& graph);
   absl::Status TakeOutWeights(onnx::NodeProto& node);
   absl::Status TakeOut(onnx::TensorProto& tensor);
+  // Returns its digest.
+  absl::StatusOr<std::string> Keep(const onnx::TensorProto& tensor);
   absl::Status BringIn(onnx::TensorProto& tensor);
 
   std::filesystem::path path_;
   bool digests_;
   std::string model_;
   WeightReaders weights_;
+  std::set<std::string> initializers_;
   std::deque<std::string> embedded_;  // What the readers of embedded weights point to.
   std::set<std::string> external_;    // The digests of the others.
   std::set<std::filesystem::path> data_files_;

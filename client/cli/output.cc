@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <iostream>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/interrupt.h"
+#include "client/cli/progress.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/caffe2/netdef_io.h"
@@ -17,6 +21,7 @@ namespace kerf::cli {
 
 absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   namespace fs = std::filesystem;
+  std::map<fs::path, std::unique_ptr<TemporaryFolder>> scratch;  // By the folder that they are in.
   std::vector<std::unique_ptr<PendingFile>> pending;
   for (const auto& [path, contents, append_rest] : files) {
     // Renaming would replace a link or a device, where users expect a write through it.
@@ -25,8 +30,14 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
     if (exists && !fs::is_regular_file(path, error)) {
       return Invalid("cannot write %s: it is not a regular file", Quote(path.string()));
     }
-    KERF_ASSIGN_OR_RETURN(pending.emplace_back(),
-                          PendingFile::Create(exists ? fs::canonical(path, error) : path));
+    const fs::path target = exists ? fs::canonical(path, error) : fs::absolute(path);
+    std::unique_ptr<TemporaryFolder>& folder = scratch[target.parent_path()];
+    if (!folder) {
+      auto created = TemporaryFolder::Create(target.parent_path());
+      if (!created.ok()) return Within("cannot write " + Quote(path.string()), created.status());
+      folder = *std::move(created);
+    }
+    KERF_ASSIGN_OR_RETURN(pending.emplace_back(), PendingFile::Create(target, folder->path()));
     KERF_RETURN_IF_ERROR(pending.back()->Append(contents));
     if (append_rest) KERF_RETURN_IF_ERROR(append_rest(*pending.back()));
   }
@@ -63,6 +74,49 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   return json;
 }
 
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  KERF_ASSIGN_OR_RETURN(const std::string json, ToJson(message));
+  std::cout << json;
+  return absl::OkStatus();
+}
+
+std::string KindName(int kind) {
+  switch (kind) {
+    case v1::DIM_KIND_CONSTANT:
+      return "constant";
+    case v1::DIM_KIND_BATCH:
+      return "batch";
+    case v1::DIM_KIND_SEQ:
+      return "seq";
+    default:
+      return "unknown";
+  }
+}
+
+std::string FormatBounds(const v1::TensorBounds& bounds) {
+  if (bounds.dtype().empty()) return "(no shape)";
+  std::vector<std::string> dims;
+  for (int i = 0; i < std::min(bounds.dims_size(), bounds.kinds_size()); ++i) {
+    const bool constant = bounds.kinds(i) == v1::DIM_KIND_CONSTANT;
+    dims.push_back(
+        bounds.dims(i) < 0
+            ? "unbounded"
+            : absl::StrCat(constant ? "" : KindName(bounds.kinds(i)) + "<=", bounds.dims(i)));
+  }
+  if (bounds.unranked()) dims.emplace_back("...");
+  return absl::StrCat(bounds.dtype(), "[", absl::StrJoin(dims, ","), "]");
+}
+
+std::string FormatPositions(std::span<const int> positions) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < positions.size(); first = ++last) {
+    while (last + 1 < positions.size() && positions[last + 1] == positions[last] + 1) ++last;
+    absl::StrAppend(&text, first > 0 ? "," : "", positions[first]);
+    if (last > first) absl::StrAppend(&text, "-", positions[last]);
+  }
+  return text;
+}
+
 void PrintTable(std::vector<std::vector<std::string>> rows) {
   std::vector<size_t> widths;
   for (std::vector<std::string>& row : rows) {
@@ -80,10 +134,13 @@ void PrintTable(std::vector<std::vector<std::string>> rows) {
   }
 }
 
+void PrintWarning(std::string_view warning) {
+  Progress::EraseLine();
+  std::cerr << "kerf: warning: " << Printable(warning) << '\n';
+}
+
 void PrintWarnings(const v1::Report& report) {
-  for (const std::string& warning : report.warnings()) {
-    std::cerr << "kerf: warning: " << Printable(warning) << '\n';
-  }
+  for (const std::string& warning : report.warnings()) PrintWarning(warning);
 }
 
 }  // namespace kerf::cli

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@ class Message;
 
 namespace kerf::v1 {
 class Report;
+class TensorBounds;
 class TransformResponse;
 }  // namespace kerf::v1
 
@@ -35,10 +37,21 @@ absl::Status WriteDumps(const std::filesystem::path& folder, const v1::Transform
 // With the protos' own field names, and with every field.
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
 
+// That, to stdout.
+absl::Status PrintJson(const google::protobuf::Message& message);
+
+// "batch". `kind` is a v1::DimKind.
+std::string KindName(int kind);
+// "float32[batch<=8,16]"
+std::string FormatBounds(const v1::TensorBounds& bounds);
+// "3,7-9", as --block takes them. They must be ascending.
+std::string FormatPositions(std::span<const int> positions);
+
 // To stdout, in aligned columns. Cells are made printable.
 void PrintTable(std::vector<std::vector<std::string>> rows);
 
 // To stderr.
+void PrintWarning(std::string_view warning);
 void PrintWarnings(const v1::Report& report);
 
 }  // namespace kerf::cli

@@ -7,10 +7,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/net_file.h"
+#include "client/cli/output.h"
+#include "client/cli/progress.h"
 #include "client/cli/spec.h"
 #include "core/base/digest.h"
 #include "core/base/limits.h"
 #include "core/base/status.h"
+#include "core/base/suggest.h"
 #include "core/base/text.h"
 #include "core/caffe2/import.h"
 #include "core/caffe2/init_net.h"
@@ -36,7 +39,6 @@ absl::Status AddHints(const Flags& flags, v1::TransformRequest& request) {
 
 // Exported init nets also fill the net's inputs with a placeholder, so a hint outranks a fill.
 absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
-  KERF_ASSIGN_OR_RETURN(job.init_net, ReadNet(path));
   absl::StatusOr<std::vector<caffe2::Fill>> fills = caffe2::ReadFills(job.init_net);
   if (!fills.ok()) return Within(Quote(path.string()), fills.status());
   if (fills->empty() && !job.init_net.op().empty()) {
@@ -87,8 +89,33 @@ absl::Status CheckHasInput(const caffe2::NetDef& net, const v1::TransformRequest
       Quote(graph->value(graph->inputs()[0]).name));
 }
 
+// An init net makes its blobs of nothing, so it reads none that it has not written.
+bool IsInitNet(const caffe2::NetDef& net) {
+  std::set<std::string_view> written;
+  for (const caffe2::OperatorDef& op : net.op()) {
+    if (!op.type().ends_with("Fill") && op.input().empty()) return false;
+    if (!std::ranges::all_of(op.input(),
+                             [&](std::string_view name) { return written.contains(name); }))
+      return false;
+    written.insert(op.output().begin(), op.output().end());
+  }
+  return !net.op().empty();
+}
+
 absl::Status AddCaffe2Net(const Flags& flags, Job& job) {
   KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net, ReadNet(flags.net));
+  if (!flags.weights.empty()) {
+    KERF_ASSIGN_OR_RETURN(job.init_net, ReadNet(flags.weights));
+  }
+  if (IsInitNet(net)) {
+    if (!job.init_net.op().empty() && !IsInitNet(job.init_net)) {
+      return Invalid(
+          "the nets are swapped: %s is the init net, for --weights, and %s the predict net",
+          Quote(flags.net.string()), Quote(flags.weights.string()));
+    }
+    PrintWarning(Quote(flags.net.string()) +
+                 " reads no input, like an init net; NET is the predict net");
+  }
   KERF_ASSIGN_OR_RETURN(*job.request.mutable_caffe2_net(),
                         caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
   if (flags.weights.empty()) return absl::OkStatus();
@@ -119,7 +146,8 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
   hint.set_name(text.substr(0, equals));
   hint.set_dtype(absl::StripAsciiWhitespace(parts.second));
   if (!hint.dtype().empty() && !DTypeNamed(hint.dtype()))
-    return Invalid("%s is not a dtype, such as int64", Quote(hint.dtype()));
+    return Invalid("%s is not a dtype, such as int64%s", Quote(hint.dtype()),
+                   DidYouMean(hint.dtype(), AllDTypes() | std::views::transform(&DTypeInfo::name)));
   if (parts.first.empty()) return hint;  // A scalar.
   for (const std::string_view dim : absl::StrSplit(parts.first, absl::ByAnyChar(",xX"))) {
     int64_t size = 0;
@@ -155,11 +183,12 @@ absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
 }
 
 absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
+  const Progress progress("reading the net");
   Job job;
   v1::TransformRequest& request = job.request;
   request.set_goal(goal);
   if (!flags.spec.empty()) {
-    KERF_ASSIGN_OR_RETURN(const std::string json, ReadFile(flags.spec));
+    KERF_ASSIGN_OR_RETURN(const std::string json, ReadUsersFile(flags.spec));
     KERF_RETURN_IF_ERROR(Within(Quote(flags.spec.string()), ParseSpec(json, request)));
   }
   KERF_RETURN_IF_ERROR(AddHints(flags, request));
@@ -180,6 +209,7 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   request.set_min_ops(flags.min_ops);
   request.set_weights_version(flags.weights_version);
   request.set_affinity(flags.affinity);
+  if (flags.offload == "worthwhile") request.set_offload(v1::OFFLOAD_WORTHWHILE);
   request.set_offload_lookups(flags.offload_lookups);
   request.set_adjust_batch_ops(flags.adjust_batch == "ops");
   request.set_hold_weights(!flags.out_weights.empty());

@@ -1,17 +1,35 @@
 #include "client/cli/session.h"
 
+#include "client/cli/output.h"
+#include "client/cli/progress.h"
 #include "core/base/status.h"
 #include "server/log.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service.h"
 
 namespace kerf::cli {
+namespace {
 
-absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags) {
+WeightReaders WeightsOf(const Job& job) {
+  if (job.onnx) return job.onnx->weights();
+  WeightReaders readers;
+  for (const v1::Weight& weight : job.request.weights()) {
+    const auto tensor = job.weights.find(weight.name());
+    if (tensor != job.weights.end())
+      readers[weight.sha256()] = WeightReader::Of(tensor->second.bytes);
+  }
+  return readers;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
+                                                         const std::filesystem::path& folder) {
   if (!flags.server.empty()) {
     if (!flags.config.empty())
       return Invalid("--config is for working without a server; give it to kerfd instead");
-    KERF_ASSIGN_OR_RETURN(Client client, Client::For(flags.server, Credentials::FromEnvironment()));
+    KERF_ASSIGN_OR_RETURN(Client client, Client::For(flags.server, Credentials::FromEnvironment(),
+                                                     TimeoutFromEnvironment()));
     return std::make_shared<const Client>(std::move(client));
   }
   struct Embedded {
@@ -21,11 +39,38 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags) {
   };
   SilenceLog();
   const auto embedded = std::make_shared<Embedded>();
-  KERF_ASSIGN_OR_RETURN(embedded->service,
-                        Service::Open({.config = flags.config, .embedded = true}));
-  KERF_ASSIGN_OR_RETURN(embedded->rpc, RpcServer::Start(*embedded->service, ""));
-  embedded->client = std::make_unique<Client>(embedded->rpc->InProcessChannel(), "this process");
+  ServiceOptions options{.config = flags.config, .embedded = folder.empty()};
+  if (!folder.empty()) options.store = folder / "store";
+  const std::string address = folder.empty() ? "" : "unix:" + (folder / "socket").string();
+  KERF_ASSIGN_OR_RETURN(embedded->service, Service::Open(options));
+  KERF_ASSIGN_OR_RETURN(embedded->rpc, RpcServer::Start(*embedded->service, address));
+  embedded->client = std::make_unique<Client>(embedded->rpc->InProcessChannel(),
+                                              folder.empty() ? "this process" : address);
   return std::shared_ptr<const Client>(embedded, embedded->client.get());
+}
+
+absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::TransformRequest& request,
+                                          const Flags& flags, const std::string& activity) {
+  const Progress progress(activity);
+  KERF_ASSIGN_OR_RETURN(v1::TransformResponse response, client.Transform(request));
+  if (request.debug()) KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
+  return response;
+}
+
+absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
+                                         const v1::Report& report) {
+  WeightReaders all = WeightsOf(job);
+  WeightReaders held;
+  // A spec may give a digest without the weight.
+  for (const std::string& digest : report.held_sha256()) held.insert(all.extract(digest));
+  Upload upload;
+  for (const auto& [digest, reader] : held) upload.held_bytes += static_cast<int64_t>(reader.size);
+  const std::string_view affinity = job.request.affinity();
+  Progress progress("uploading");
+  KERF_ASSIGN_OR_RETURN(upload.sent_bytes,
+                        client.UploadWeights(held, affinity.empty() ? report.model_id() : affinity,
+                                             std::bind_front(&Progress::CountBytes, &progress)));
+  return upload;
 }
 
 }  // namespace kerf::cli

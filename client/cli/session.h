@@ -5,12 +5,28 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/flags.h"
+#include "client/cli/request.h"
 #include "client/client.h"
 
 namespace kerf::cli {
 
 // A client of the given server or, if none is given, of a service in this process, which lasts as
-// long as the client.
-absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags);
+// long as the client. Given a `folder`, that service keeps its store there, compiles, and listens
+// at the client's address.
+absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
+                                                         const std::filesystem::path& folder = {});
+
+// Calls Transform, shows `activity` meanwhile, and writes what --debug asks for.
+absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::TransformRequest& request,
+                                          const Flags& flags,
+                                          const std::string& activity = "transforming");
+
+struct Upload {
+  int64_t held_bytes = 0;
+  int64_t sent_bytes = 0;
+};
+// Sends those of the report's held weights that the service lacks.
+absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
+                                         const v1::Report& report);
 
 }  // namespace kerf::cli

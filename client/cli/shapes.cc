@@ -12,21 +12,8 @@
 namespace kerf::cli {
 namespace {
 
-std::string KindName(int kind) {
-  switch (kind) {
-    case v1::DIM_KIND_CONSTANT:
-      return "constant";
-    case v1::DIM_KIND_BATCH:
-      return "batch";
-    case v1::DIM_KIND_SEQ:
-      return "seq";
-    default:
-      return "unknown";
-  }
-}
-
 // A blob a line, in the net's order.
-void PrintJson(const v1::Report& report) {
+void PrintBlobsAsJson(const v1::Report& report) {
   using Json = nlohmann::ordered_json;
   std::vector<std::string> lines;
   for (const v1::Report::Blob& blob : report.blobs()) {
@@ -52,19 +39,8 @@ void PrintText(const v1::Report& report) {
   std::vector<std::vector<std::string>> rows;
   for (const v1::Report::Blob& blob : report.blobs()) {
     const v1::TensorBounds& bounds = blob.bounds();
-    std::vector<std::string> dims;
-    for (int i = 0; i < std::min(bounds.dims_size(), bounds.kinds_size()); ++i) {
-      const bool constant = bounds.kinds(i) == v1::DIM_KIND_CONSTANT;
-      dims.push_back(
-          bounds.dims(i) < 0
-              ? "unbounded"
-              : absl::StrCat(constant ? "" : KindName(bounds.kinds(i)) + "<=", bounds.dims(i)));
-    }
-    if (bounds.unranked()) dims.emplace_back("...");
-    rows.push_back(
-        {bounds.name(), blob.reason().empty()
-                            ? absl::StrCat(bounds.dtype(), "[", absl::StrJoin(dims, ","), "]")
-                            : "not known: " + blob.reason()});
+    rows.push_back({bounds.name(),
+                    blob.reason().empty() ? FormatBounds(bounds) : "not known: " + blob.reason()});
   }
   PrintTable(std::move(rows));
 }
@@ -74,10 +50,9 @@ void PrintText(const v1::Report& report) {
 absl::Status Shapes(const Flags& flags) {
   KERF_ASSIGN_OR_RETURN(const Job job, ReadJob(flags, v1::GOAL_SHAPES));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
-  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
-  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
   PrintWarnings(response.report());
-  (flags.json ? PrintJson : PrintText)(response.report());
+  (flags.json ? PrintBlobsAsJson : PrintText)(response.report());
   return absl::OkStatus();
 }
 

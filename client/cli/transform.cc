@@ -1,5 +1,4 @@
 #include <iostream>
-#include <set>
 
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
@@ -10,6 +9,7 @@
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/caffe2/init_net.h"
+#include "server/rpc/explain.h"
 #include "server/store/volume.h"
 
 namespace kerf::cli {
@@ -33,19 +33,12 @@ void PrintHostOps(const v1::Report& report) {
 }
 
 void PrintSummary(const v1::Report& report) {
-  std::set<int> offloaded;  // The ops of one ONNX function share a position.
   int64_t weight_bytes = 0;
-  for (const v1::Report::Partition& partition : report.partitions()) {
-    offloaded.insert(partition.ops().begin(), partition.ops().end());
+  for (const v1::Report::Partition& partition : report.partitions())
     weight_bytes += partition.weight_bytes();
-  }
-  std::set<int> all = offloaded;
-  for (const v1::Report::HostOp& op : report.host_ops()) {
-    offloaded.erase(op.net_pos());
-    all.insert(op.net_pos());
-  }
-  std::cout << Printable(report.model_id()) << ": " << offloaded.size() << " of "
-            << Count(std::ssize(all), "op") << " offloaded in "
+  const calls::OpCounts ops = calls::OpCounts::Of(report);
+  std::cout << Printable(report.model_id()) << ": " << ops.offloaded << " of "
+            << Count(ops.all, "op") << " offloaded in "
             << Count(report.partitions_size(), "partition") << " with " << FormatBytes(weight_bytes)
             << " of weights\n";
   for (const v1::Report::Partition& partition : report.partitions()) {
@@ -56,38 +49,20 @@ void PrintSummary(const v1::Report& report) {
   PrintHostOps(report);
 }
 
-WeightReaders WeightsOf(const Job& job) {
-  if (job.onnx) return job.onnx->weights();
-  WeightReaders readers;
-  for (const v1::Weight& weight : job.request.weights()) {
-    const auto tensor = job.weights.find(weight.name());
-    if (tensor != job.weights.end())
-      readers[weight.sha256()] = WeightReader::Of(tensor->second.bytes);
-  }
-  return readers;
-}
-
 // Only a first transform can tell which weights are offloaded. A second compiles them.
 absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& client,
                              const v1::Report& report) {
-  WeightReaders all = WeightsOf(job);
-  WeightReaders held;
-  // A spec may give a digest without the weight.
-  for (const std::string& digest : report.held_sha256()) held.insert(all.extract(digest));
-  int64_t bytes = 0;
-  for (const auto& [digest, reader] : held) bytes += static_cast<int64_t>(reader.size);
-  KERF_ASSIGN_OR_RETURN(
-      const int64_t sent,
-      client.UploadWeights(held, flags.affinity.empty() ? report.model_id() : flags.affinity));
-  if (sent > 0 && !flags.server.empty())
-    KERF_RETURN_IF_ERROR(client.Transform(job.request).status());
+  KERF_ASSIGN_OR_RETURN(const Upload upload, UploadHeldWeights(client, job, report));
+  if (upload.sent_bytes > 0 && !flags.server.empty())
+    KERF_RETURN_IF_ERROR(Ask(client, job.request, flags, "compiling").status());
   std::string place = "kerfd at " + Printable(flags.server);
   if (flags.server.empty()) {
     KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, Volume::DefaultRoot());
     place = "the store " + Quote(store.string());
   }
   std::cerr << "kerf: " << place << " holds " << Count(report.held_weights_size(), "weight")
-            << " of " << FormatBytes(bytes) << " (" << FormatBytes(sent) << " new)\n";
+            << " of " << FormatBytes(upload.held_bytes) << " (" << FormatBytes(upload.sent_bytes)
+            << " new)\n";
   return absl::OkStatus();
 }
 
@@ -125,8 +100,7 @@ absl::Status Transform(const Flags& flags) {
   KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
-  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, client->Transform(job.request));
-  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
   KERF_ASSIGN_OR_RETURN(std::vector<OutputFile> files,
                         job.onnx ? job.onnx->FilesFor(response.onnx_model(), flags.out)
                                  : Caffe2Files(flags, response.caffe2_net(), job));

@@ -1,5 +1,5 @@
 // libkerf_ort_ops.so: the Onnxifi op for ONNX Runtime. Its graph lives in the kerfd at
-// $KERF_SERVER.
+// the session's "kerf.server" entry, or else at $KERF_SERVER.
 
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
@@ -23,7 +23,11 @@ std::string_view BytesOf(Ort::ConstValue tensor) {
 runtime::RemoteGraph Acquire(Ort::ConstKernelInfo info) {
   const Ort::Value payload =
       info.GetTensorAttribute(onnx_op::kPayload, Ort::AllocatorWithDefaultOptions());
-  return {runtime::Settings::FromEnvironment(), BytesOf(payload.GetConst()), {}};
+  const Ort::KeyValuePairs entries = info.GetConfigEntries();
+  const char* server = entries.GetValue("kerf.server");
+  return {runtime::Settings::FromEnvironment(server == nullptr ? "" : server),
+          BytesOf(payload.GetConst()),
+          {}};
 }
 
 class Kernel {

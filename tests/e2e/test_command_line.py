@@ -15,7 +15,7 @@ def refusal(tmp_path, shared_kerfd):
     """Transforms on a server, expects one line of complaint, and returns it."""
 
     def attempt(*args, status=1):
-        out = tmp_path / "out" / "net.pb"
+        out = tmp_path / "out" / ("net.onnx" if args[0].suffix == ".ONNX" else "net.pb")
         out.parent.mkdir(exist_ok=True)
         out.write_text("the last good net")
         where = [] if "--server" in args else ["--server", shared_kerfd.address]
@@ -38,7 +38,14 @@ def refusal(tmp_path, shared_kerfd):
         ("net.pb", mlp().net.SerializeToString()[:20], "or a truncated one"),
         ("net.pb", b"", "the net has no ops"),
         ("net.pb", b"version https://git-lfs.github.com/spec/v1\n", "run 'git lfs pull'"),
-        ("net.pbtxt", b'name: "n"\nlayer { }', 'line 2, column 7: Message type "kerf.caffe2'),
+        ("net.pbtxt", b'name: "n"\nnode { }', 'line 2, column 6: Message type "kerf.caffe2'),
+        ("net.prototxt", b'name: "n"\nlayer { type: "Data" }', "a net of Caffe, not of Caffe2"),
+        (
+            "net.prototxt",
+            b'input: "data"\ninput_dim: 1\nlayers {}',
+            "a net of Caffe, not of Caffe2",
+        ),
+        ("NET.ONNX", b"version https://git-lfs.github.com/spec/v1\n", "run 'git lfs pull'"),
         ("net.pbtxt", b'op { input: "x" }', "op 0 has no type"),
         ("net.csv", b"a,b", "must be named .onnx for an ONNX model, or .pb"),
     ],
@@ -86,7 +93,14 @@ def test_a_hint_that_contradicts_a_weight(refusal, tmp_path):
         "because size 100 is not 32; correct the shape hints"
     ) in refusal(*files, "--input", "x=5,100")
     assert "the hint for 'w' says float32[3,3]" in refusal(*files, "--input", "w=3,3")
-    assert "the net has no such blob" in refusal(*files, "--input", "X=5,32")
+    assert "no such blob; did you mean 'x'?" in refusal(*files, "--input", "X=5,32")
+
+
+def test_nets_that_are_swapped(refusal, tmp_path):
+    model = mlp()
+    net, init = model.write(tmp_path)[0], model.write_init_net(tmp_path)
+    assert f"swapped: '{init}' is the init net" in refusal(init, "--weights", net)
+    assert "like an init net" in run_kerf("explain", init).stderr
 
 
 def test_a_server_that_is_down(refusal, tmp_path, kerfd):
@@ -104,7 +118,8 @@ def test_a_report_that_cannot_be_written_keeps_the_old_net(refusal, tmp_path):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ('{"max_batch": 4}', "unknown key 'max_batch'"),
+        ('{"max_batch": 4}', "unknown key 'max_batch'; the keys are max_batch_size, "),
+        ('{"input": {}}', "did you mean 'inputs'?"),
         ('{"inputs": {"x": {"shape": [1]}}}', "inputs: 'x': unknown key 'shape'"),
         ('{"inputs": {"x": {"dims": [-1, 32]}}}', "takes whole numbers from 0"),
         ('{"inputs": {"x": {"dims": [1, 32], "dtype": "real"}}}', "unknown dtype 'real'"),
@@ -139,17 +154,28 @@ def test_a_bad_flag(refusal, tmp_path, flags, status, message):
     assert message in refusal(*mlp().write(tmp_path), *flags, status=status)
 
 
-@pytest.mark.parametrize("newline", ["\r\n", "\r"])
-def test_files_as_editors_save_them_give_the_same_net(tmp_path, newline):
+@pytest.mark.parametrize(
+    ("name", "newline"), [("NET.PBTXT", "\r\n"), ("net.prototxt", "\r"), ("a.b.Pb_Txt", "\n")]
+)
+def test_files_as_editors_save_them_give_the_same_net(tmp_path, name, newline):
     model = mlp()
     text = "# A comment\n" + text_format.MessageToString(model.net)
-    net, spec, out = tmp_path / "NET.PBTXT", tmp_path / "spec.json", tmp_path / "out.pbtxt"
+    net, spec, out = tmp_path / name, tmp_path / "spec.json", tmp_path / "out.pbtxt"
     net.write_bytes(text.replace("\n", newline).encode("utf-8-sig"))
     del model.spec["inputs"]
     spec.write_bytes(json.dumps(model.spec, indent=2).replace("\n", newline).encode("utf-8-sig"))
     summary = kerf("transform", "--input", "x=5x32", net, "--spec", spec, "-o", out)
     assert text_format.Parse(out.read_text(), caffe2_pb2.NetDef()) == mlp().transform().net
     assert summary.endswith(": 2 of 2 ops offloaded in 1 partition with 2.1 KiB of weights\n")
+
+
+@pytest.mark.parametrize(
+    "name", ["gpu_0/data", "input:0", "a=b", "x=1,2:int32", "-x", "d\u00e9j\u00e0 vu"]
+)
+def test_a_hint_for_a_blob_of_any_name(tmp_path, name):
+    net = make_model([op("Relu", name, "y")], {name: ["b", 3]}, ["y"]).write(tmp_path)[0]
+    shapes = json.loads(kerf("shapes", net, f"--input={name}=1x3X2:float32", "--json"))
+    assert shapes[name]["dims"] == shapes["y"]["dims"] == [1, 3, 2]
 
 
 def fill_every_field(message, depth):

@@ -1,0 +1,101 @@
+#include <iostream>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/explain/page.h"
+#include "client/cli/explain/wording.h"
+#include "client/cli/output.h"
+#include "client/cli/request.h"
+#include "client/cli/session.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+
+namespace kerf::cli {
+namespace {
+
+// These keep it to about a screen.
+constexpr int kMostPartitions = 8;
+constexpr size_t kMostReasons = 6;
+constexpr size_t kListWidth = 76;
+
+// As many as fit on a line, and at least one.
+template <typename Items, typename Describe>
+std::string List(const Items& items, Describe describe) {
+  std::string list;
+  int64_t left = std::ssize(items);
+  for (const auto& item : items) {
+    const std::string text = describe(item);
+    if (!list.empty() && list.size() + text.size() > kListWidth)
+      return absl::StrCat(list, " and ", left, " more");
+    absl::StrAppend(&list, list.empty() ? "" : ", ", text);
+    --left;
+  }
+  return list.empty() ? "none" : list;
+}
+
+void PrintLine(std::string_view line) { std::cout << Printable(line) << '\n'; }
+
+void PrintPartitions(const v1::Report& report) {
+  const auto tensor = [](const v1::TensorBounds& bounds) {
+    return absl::StrCat(bounds.name(), " ", FormatBounds(bounds));
+  };
+  for (const v1::Report::Partition& partition : report.partitions()) {
+    if (partition.position() == 0) std::cout << '\n';
+    if (partition.position() == kMostPartitions) {
+      PrintLine("and " + Count(report.partitions_size() - kMostPartitions, "more partition") +
+                ", which --json and --html list");
+      return;
+    }
+    PrintLine(absl::StrCat("Partition ", partition.position(), " on ", partition.backend(), ": ",
+                           FiguresOf(partition, report.explanation())));
+    PrintLine("  inputs   " + List(partition.inputs(), tensor));
+    PrintLine("  outputs  " + List(partition.outputs(), tensor));
+    PrintLine("  padding  " + PaddingOf(partition));
+  }
+}
+
+void PrintHostOps(const v1::Explanation& explanation) {
+  const std::vector<HostGroup> groups = GroupHostOps(explanation);
+  if (!groups.empty()) std::cout << '\n';
+  for (const HostGroup& group : groups | std::views::take(kMostReasons)) {
+    PrintLine(
+        absl::StrCat("On the host, ", Count(std::ssize(group.ops), "op"), ": ", group.reason));
+    PrintLine("  " + List(group.ops, [&](const auto* op) { return NameOf(*op, explanation); }));
+  }
+  if (groups.size() > kMostReasons) {
+    PrintLine("and " + Count(std::ssize(groups) - kMostReasons, "more reason") +
+              ", which --json and --html list");
+  }
+}
+
+absl::Status RequireOffload(const v1::Explanation& totals, double percent) {
+  if (100.0 * totals.offloaded_op_count() >= percent * totals.op_count()) return absl::OkStatus();
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "%s of the ops are offloaded, but --require-offload asks for %g%%",
+               Percent(totals.offloaded_op_count(), totals.op_count()), percent);
+}
+
+}  // namespace
+
+absl::Status Explain(const Flags& flags) {
+  KERF_ASSIGN_OR_RETURN(const Job job, ReadJob(flags, v1::GOAL_EXPLAIN));
+  KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
+  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
+  const v1::Report& report = response.report();
+  if (!flags.html.empty()) {
+    KERF_ASSIGN_OR_RETURN(std::string page, RenderPage(flags.net.filename().string(), report));
+    KERF_RETURN_IF_ERROR(WriteFiles({{flags.html, std::move(page)}}));
+  }
+  PrintWarnings(report);
+  if (flags.json) {
+    KERF_RETURN_IF_ERROR(PrintJson(report));
+  } else {
+    for (const std::string& line : Headlines(report)) PrintLine(line);
+    PrintPartitions(report);
+    PrintHostOps(report.explanation());
+  }
+  return RequireOffload(report.explanation(), flags.require_offload);
+}
+
+}  // namespace kerf::cli

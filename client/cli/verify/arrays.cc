@@ -1,0 +1,162 @@
+#include "client/cli/verify/arrays.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <stdexcept>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/net_file.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "server/files.h"
+
+namespace kerf::cli {
+namespace {
+
+// Calls `use` with a value of the C++ type for `dtype`.
+template <typename Use>
+auto WithType(DType dtype, Use use) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kBool:
+    case DType::kUInt8:    return use(uint8_t{});
+    case DType::kInt8:     return use(int8_t{});
+    case DType::kUInt16:   return use(uint16_t{});
+    case DType::kInt16:    return use(int16_t{});
+    case DType::kUInt32:   return use(uint32_t{});
+    case DType::kInt32:    return use(int32_t{});
+    case DType::kUInt64:   return use(uint64_t{});
+    case DType::kInt64:    return use(int64_t{});
+    case DType::kFloat16:  return use(_Float16{});
+    case DType::kBFloat16: return use(__bf16{});
+    case DType::kFloat32:  return use(float{});
+    case DType::kFloat64:  return use(double{});
+    default: throw std::invalid_argument("cannot compute with " + std::string(Info(dtype).name));
+  }
+  // clang-format on
+}
+
+// `strides` say how many elements of `tensor` lie between neighbours along each axis.
+Tensor Gather(const Tensor& tensor, std::vector<int64_t> dims,
+              const std::vector<int64_t>& strides) {
+  const size_t width = Info(tensor.dtype).bits / 8;
+  Tensor result{tensor.dtype, std::move(dims)};
+  const int64_t count = CountOf(result);
+  for (int64_t index = 0; index < count; ++index) {
+    int64_t offset = 0;
+    for (int64_t axis = std::ssize(strides), rest = index; axis-- > 0; rest /= result.dims[axis])
+      offset += rest % result.dims[axis] * strides[axis];
+    result.bytes.append(tensor.bytes, offset * width, width);
+  }
+  return result;
+}
+
+// The header is a Python dict, as in "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }".
+std::string_view Between(std::string_view header, std::string_view start, char end) {
+  const size_t at = header.find(start);
+  if (at == std::string_view::npos) return "?";
+  header.remove_prefix(at + start.size());
+  return header.substr(0, header.find(end));
+}
+
+std::optional<DType> DTypeOfDescr(std::string_view descr) {
+  for (const DTypeInfo& info : AllDTypes()) {
+    if (info.inference_name.empty() || info.dtype == DType::kBFloat16) continue;
+    if (descr == absl::StrFormat("%c%c%d", info.bits == 8 ? '|' : '<', info.name[0], info.bits / 8))
+      return info.dtype;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
+  if (file.starts_with("PK"))
+    return Invalid("it is an .npz archive; save each array with numpy.save");
+  const size_t start = file.find('{');
+  const size_t end = file.find('\n', start);
+  if (!file.starts_with("\x93NUMPY") || end == std::string_view::npos)
+    return Invalid("it is not an array that numpy.save wrote");
+  const std::string_view header = file.substr(start, end - start);
+  const std::string_view descr = Between(header, "'descr': '", '\'');
+  const std::optional<DType> dtype = DTypeOfDescr(descr);
+  if (!dtype) return Invalid("its elements, %s, are not little-endian real numbers", Quote(descr));
+  Tensor tensor{*dtype, {}, std::string(file.substr(end + 1))};
+  for (const std::string_view dim :
+       absl::StrSplit(Between(header, "'shape': (", ')'), ',', absl::SkipWhitespace())) {
+    if (!absl::SimpleAtoi(dim, &tensor.dims.emplace_back()))
+      return Invalid("its shape is malformed");
+  }
+  if (ByteSize(tensor.dtype, tensor.dims) != std::ssize(tensor.bytes))
+    return Invalid("its %d bytes of elements are not %s", tensor.bytes.size(),
+                   Describe(tensor.dtype, tensor.dims));
+  if (Between(header, "'fortran_order': ", ',') != "True") return tensor;
+  std::vector<int64_t> strides(tensor.dims.size());
+  std::exclusive_scan(tensor.dims.begin(), tensor.dims.end(), strides.begin(), int64_t{1},
+                      std::multiplies());
+  return Gather(tensor, tensor.dims, strides);
+}
+
+}  // namespace
+
+bool IsFloat(DType dtype) { return Info(dtype).name.find("float") != std::string_view::npos; }
+
+int64_t CountOf(const Tensor& tensor) {
+  return std::reduce(tensor.dims.begin(), tensor.dims.end(), int64_t{1}, std::multiplies());
+}
+
+long double ElementOf(const Tensor& tensor, int64_t index) {
+  return WithType(tensor.dtype, [&](auto element) {
+    std::memcpy(&element, &tensor.bytes[index * sizeof(element)], sizeof(element));
+    return static_cast<long double>(element);
+  });
+}
+
+Tensor Generate(DType dtype, std::vector<int64_t> dims,
+                const std::function<long double(int64_t)>& element) {
+  Tensor tensor{dtype, std::move(dims)};
+  const int64_t count = CountOf(tensor);
+  WithType(dtype, [&]<typename T>(T) {
+    tensor.bytes.resize(count * sizeof(T));
+    for (int64_t i = 0; i < count; ++i) {
+      const auto value = static_cast<T>(element(i));
+      std::memcpy(&tensor.bytes[i * sizeof(T)], &value, sizeof(T));
+    }
+  });
+  return tensor;
+}
+
+Tensor Crop(const Tensor& tensor, std::vector<int64_t> dims) {
+  if (dims == tensor.dims) return tensor;
+  std::vector<int64_t> strides(dims.size());
+  std::exclusive_scan(tensor.dims.rbegin(), tensor.dims.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies());
+  return Gather(tensor, std::move(dims), strides);
+}
+
+absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
+  KERF_ASSIGN_OR_RETURN(const std::string file, ReadUsersFile(path));
+  absl::StatusOr<Tensor> tensor = ParseNpy(file);
+  KERF_RETURN_IF_ERROR(Within(Quote(path.string()), tensor.status()));
+  return tensor;
+}
+
+double RelativeError(const Tensor& actual, const Tensor& expected) {
+  if (actual.bytes == expected.bytes) return 0;
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (Info(expected.dtype).inference_name.empty()) return kInfinity;
+  long double scale = 0;
+  long double worst = 0;
+  for (int64_t i = 0, count = CountOf(expected); i < count; ++i) {
+    const long double got = ElementOf(actual, i);
+    const long double wanted = ElementOf(expected, i);
+    if (std::isfinite(wanted)) scale = std::max(scale, std::abs(wanted));
+    if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
+    if (!std::isfinite(got) || !std::isfinite(wanted)) return kInfinity;
+    worst = std::max(worst, std::abs(got - wanted));
+  }
+  return worst == 0 ? 0 : static_cast<double>(worst / scale);
+}
+
+}  // namespace kerf::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/verify/host.h"
+
+namespace kerf::cli {
+
+struct Comparison {
+  // Trials that the source cannot run do not count. Without a `tolerance`, each element type has
+  // its own.
+  static Comparison Of(const Trials& trials, const Results& actual, const Results& expected,
+                       std::optional<double> tolerance);
+
+  bool agrees = true;
+  // A table with a header: a row for each output of each trial.
+  std::vector<std::vector<std::string>> rows;
+  // Outputs whose comparison proves little.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace kerf::cli

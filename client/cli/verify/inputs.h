@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/flags.h"
+#include "client/cli/request.h"
+#include "core/ir/tensor.h"
+
+namespace kerf::cli {
+
+// In order. An ONNX sequence or map is its tensors, as "name[0]" and so on.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct Trial {
+  std::string size;  // "smallest", "middle" or "largest"
+  NamedTensors inputs;
+};
+
+// What both nets are run on. Equal arguments give equal values.
+struct Trials {
+  static absl::StatusOr<Trials> Make(const Flags& flags, const Job& job,
+                                     const v1::Explanation& explanation);
+
+  // Those of a Caffe2 net that no init net fills.
+  NamedTensors weights;
+  // Without repeats of a size.
+  std::vector<Trial> runs;
+};
+
+}  // namespace kerf::cli

@@ -1,0 +1,109 @@
+// kerf-ort-host JOB.json: runs a model in ONNX Runtime for `kerf verify`. See cli/verify/host.h.
+
+#include <onnxruntime_cxx_api.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "core/base/dtype.h"
+
+namespace kerf {
+namespace {
+
+using Json = nlohmann::json;
+
+void Write(const std::string& path, std::string_view bytes) {
+  if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush))
+    throw std::runtime_error("cannot write " + path);
+}
+
+Ort::Value ReadTensor(const Json& entry) {
+  const std::vector<int64_t> dims = entry.at("dims");
+  const DType dtype = DTypeNamed(entry.at("dtype").get<std::string>()).value_or(DType::kUInt8);
+  Ort::Value value =
+      Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), dims.data(), dims.size(),
+                               static_cast<ONNXTensorElementDataType>(dtype));
+  const std::string file = entry.at("file");
+  if (!std::ifstream(file, std::ios::binary)
+           .read(static_cast<char*>(value.GetTensorMutableRawData()),
+                 static_cast<std::streamsize>(value.GetTensorSizeInBytes()))) {
+    throw std::runtime_error("cannot read " + file);
+  }
+  return value;
+}
+
+// Adds the value's tensors to `list`. A map is its keys and its values.
+void WriteValue(const Ort::Value& value, const std::string& name, const std::string& stem,
+                Json& list) {
+  if (value == nullptr || !value.HasValue()) return;
+  if (!value.IsTensor()) {
+    for (int i = 0; std::cmp_less(i, value.GetCount()); ++i) {
+      WriteValue(value.GetValue(i, Ort::AllocatorWithDefaultOptions()),
+                 name + "[" + std::to_string(i) + "]", stem, list);
+    }
+    return;
+  }
+  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+  const std::string file = stem + "-" + std::to_string(list.size());
+  if (info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) {
+    std::string joined;
+    for (size_t i = 0; i < info.GetElementCount(); ++i)
+      joined += value.GetStringTensorElement(i) + '\0';
+    Write(file, joined);
+  } else {
+    Write(file, {static_cast<const char*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()});
+  }
+  const std::optional<DType> dtype = DTypeFromOnnx(info.GetElementType());
+  list.push_back({{"name", name},
+                  {"dtype", dtype ? Info(*dtype).name : ""},
+                  {"dims", info.GetShape()},
+                  {"file", file}});
+}
+
+std::vector<const char*> Pointers(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers(names.size());
+  std::ranges::transform(names, pointers.begin(), &std::string::c_str);
+  return pointers;
+}
+
+void Work(const Json& job) {
+  const Ort::Env environment(ORT_LOGGING_LEVEL_FATAL);
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1);  // Idle threads would spin while kerfd works.
+  options.RegisterCustomOpsLibrary(job.at("library").get<std::string>().c_str());
+  Ort::Session session(environment, job.at("net").get<std::string>().c_str(), options);
+  const std::vector<std::string> output_names = session.GetOutputNames();
+  for (const Json& run : job.at("runs")) {
+    std::vector<std::string> input_names;
+    std::vector<Ort::Value> inputs;
+    for (const Json& entry : run.at("inputs")) {
+      input_names.push_back(entry.at("name"));
+      inputs.push_back(ReadTensor(entry));
+    }
+    const std::vector<Ort::Value> outputs =
+        session.Run(Ort::RunOptions(), Pointers(input_names).data(), inputs.data(), inputs.size(),
+                    Pointers(output_names).data(), output_names.size());
+    Json list = Json::array();
+    for (size_t i = 0; i < outputs.size(); ++i)
+      WriteValue(outputs[i], output_names[i], run.at("outputs"), list);
+    Write(run.at("outputs"), list.dump());
+  }
+}
+
+}  // namespace
+}  // namespace kerf
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can get here.
+int main(int argc, char** argv) {
+  try {
+    kerf::Work(kerf::Json::parse(std::ifstream(argc == 2 ? argv[1] : "")));
+    return 0;
+  } catch (const std::exception& error) {
+    std::string line = error.what();
+    std::ranges::replace(line, '\n', ' ');
+    std::cerr << line << '\n';
+    return 1;
+  }
+}
