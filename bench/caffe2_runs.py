@@ -18,7 +18,7 @@ LIBRARIES = ("remote", "local")
 def race(
     server: Kerfd, model: Model, batches: list[int], *flags: str
 ) -> Iterator[list[list[float]]]:
-    """For each batch, the times of the source and of each library. Nothing if all stays on the host."""
+    """For each batch, the times of the source and of each library, if anything is offloaded."""
     result = model.transform(*flags, server=server)
     if "Onnxifi" not in result.types:
         assert result.types == [op.type for op in model.net.op]

@@ -81,7 +81,9 @@ def row(
     work: str, peer: Sequence[float], kerf: Sequence[float], target: Target, unit: str = "s"
 ) -> None:
     ratio = median(kerf) / median(peer)
-    shown = f"{1 / ratio:.3g}x faster" if target.as_speedup and ratio < 1 else f"{ratio:.2f}x"
+    shown = f"{ratio:.2f}x"
+    if target.as_speedup:
+        shown = f"{1 / ratio:.3g}x faster" if ratio < 1 else f"{ratio:.3g}x slower"
     verdict = target.text if target.least <= ratio <= target.most else f"**missed**: {target.text}"
     print(
         f"| {work} | {_cell(peer, unit)} | {_cell(kerf, unit)} | {shown} | {verdict} |", flush=True

@@ -61,7 +61,7 @@ class Worker(subprocess.Popen[bytes]):
 
 def main() -> None:
     sessions = Sessions()
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined] # It is a BufferedReader.
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr] # It is a BufferedReader.
         method, args = pickle.load(sys.stdin.buffer)
         pickle.dump(getattr(sessions, method)(*args), sys.stdout.buffer)
         sys.stdout.flush()

@@ -35,7 +35,9 @@ class LargeBlocks {
       }
     }
     void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return block == MAP_FAILED ? nullptr : block;
+    if (block == MAP_FAILED) return nullptr;
+    madvise(block, size, MADV_HUGEPAGE);  // Kernels stride over whole tensors, and miss the TLB.
+    return block;
   }
 
   void Keep(void* block, size_t size) KERF_EXCLUDES(mutex_) {

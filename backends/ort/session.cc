@@ -58,10 +58,9 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
 }
 
 Ort::Value Borrow(const TensorView& tensor) {
-  static const auto* const kCpu =
-      new Ort::MemoryInfo(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
-  return Ort::Value::CreateTensor(*kCpu, const_cast<char*>(tensor.bytes.data()),
-                                  tensor.bytes.size(), tensor.dims.data(), tensor.dims.size(),
+  return Ort::Value::CreateTensor(SharedAllocator()->Info(SharedAllocator()),
+                                  const_cast<char*>(tensor.bytes.data()), tensor.bytes.size(),
+                                  tensor.dims.data(), tensor.dims.size(),
                                   static_cast<ONNXTensorElementDataType>(tensor.dtype));
 }
 

@@ -16,13 +16,12 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr size_t kBufferSize = size_t{256} << 10;
 constexpr milliseconds kLongestPoll(500);
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
 std::string MessageOrThrow(Http2Session::Stream& stream) {
-  if (stream.code != Code::kOk) throw RpcError(stream.code, stream.error);
+  if (stream.code != Code::kOk) throw stream.Failure();
   std::optional<std::string> message = stream.TakeMessage();
   if (!message) throw RpcError(Code::kInternal, "the server ended a call without an answer");
   return *std::move(message);
@@ -36,7 +35,7 @@ Connection::Connection(const Settings& settings)
       wake_up_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
       session_(IsUnixAddress(settings.address) ? "localhost" : settings.address,
                settings.credentials),
-      read_buffer_(kBufferSize, '\0') {
+      read_buffer_(std::make_unique_for_overwrite<Buffer>()) {
   if (wake_up_.get() < 0) throw RpcError(Code::kUnavailable, ErrnoText(errno));
   if (settings.credentials.uses_tls()) tls_.emplace(settings);
 }
@@ -89,7 +88,7 @@ void Connection::Poll(milliseconds limit) {
 }
 
 void Connection::Read() {
-  const ssize_t size = recv(socket_.get(), read_buffer_.data(), read_buffer_.size(), 0);
+  const ssize_t size = recv(socket_.get(), read_buffer_->data(), read_buffer_->size(), 0);
   if (size < 0 && WouldBlock()) return;
   if (size <= 0) {
     Break(RpcError(Code::kUnavailable, size == 0 ? "it closed the connection" : ErrnoText(errno)));
@@ -98,7 +97,7 @@ void Connection::Read() {
   last_heard_ = Clock::now();
   pinged_ = false;
   try {
-    const std::string_view received = std::string_view(read_buffer_).substr(0, size);
+    const std::string_view received(read_buffer_->data(), size);
     session_.Consume(tls_ ? std::string_view(tls_->Decrypt(received)) : received);
   } catch (const RpcError& error) {
     Break(error);
@@ -150,13 +149,13 @@ Call::~Call() {
   connection_->Write();
 }
 
-void Call::Send(std::string_view message, bool last) {
+void Call::Send(Outgoing message, bool last) {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
   const Http2Session::Stream& stream = connection_->session_.stream(id_);
   while (stream.sending() && !stream.closed) connection_->Wait(since);
-  if (stream.closed) throw RpcError(stream.code, stream.error);
-  connection_->session_.Queue(id_, message, last);
+  if (stream.closed) throw stream.Failure();
+  connection_->session_.Queue(id_, std::move(message), last);
   connection_->Write();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -32,6 +33,8 @@ class Connection {
  private:
   friend class Call;
   using Clock = std::chrono::steady_clock;
+  static constexpr size_t kBufferSize = size_t{256} << 10;
+  using Buffer = std::array<char, kBufferSize>;
 
   // Lets the socket make progress, or waits for the thread that does. Throws if it is broken.
   void Wait(Clock::time_point since) KERF_REQUIRES(mutex_);
@@ -51,7 +54,7 @@ class Connection {
   Http2Session session_ KERF_GUARDED_BY(mutex_);
   std::optional<Tls> tls_ KERF_GUARDED_BY(mutex_);
   std::string unsent_ KERF_GUARDED_BY(mutex_);
-  std::string read_buffer_ KERF_GUARDED_BY(mutex_);
+  std::unique_ptr<Buffer> read_buffer_ KERF_GUARDED_BY(mutex_);
   bool polling_ KERF_GUARDED_BY(mutex_) = false;
   bool pinged_ KERF_GUARDED_BY(mutex_) = false;
   Clock::time_point last_heard_ KERF_GUARDED_BY(mutex_);
@@ -66,8 +69,8 @@ class Call {
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  // Waits until the previous message is on its way.
-  void Send(std::string_view message, bool last);
+  // Waits until the previous message is on its way. What this one borrows must outlive the call.
+  void Send(Outgoing message, bool last);
   // The next message of a stream.
   std::string Receive();
   // The only message of the response, once the call has succeeded.

@@ -16,6 +16,8 @@ namespace {
 
 // A gRPC message starts with a compression flag and a big-endian size.
 constexpr size_t kPrefixSize = 5;
+// A peer that is not kerfd may send text, which reads as a huge size.
+constexpr uint32_t kMostReserved = 64 << 20;
 constexpr uint32_t kMaxFrameSize = 1 << 20;
 
 std::string_view Text(const uint8_t* bytes, size_t size) {
@@ -56,6 +58,7 @@ struct Http2Session::Callbacks {
       auto code = static_cast<uint8_t>(Code::kInternal);
       std::from_chars(text.begin(), text.end(), code);
       stream->code = static_cast<Code>(code);
+      stream->has_status = true;
     } else if (key == "grpc-message") {
       stream->error = Printable(PercentDecode(text));
     } else if (key == ":status" && text != "200") {
@@ -66,7 +69,7 @@ struct Http2Session::Callbacks {
 
   static int OnData(nghttp2_session* /*session*/, uint8_t /*flags*/, int32_t id,
                     const uint8_t* data, size_t size, void* self) {
-    if (Stream* stream = Find(self, id)) stream->incoming += Text(data, size);
+    if (Stream* stream = Find(self, id)) stream->Receive(Text(data, size));
     return 0;
   }
 
@@ -87,23 +90,32 @@ struct Http2Session::Callbacks {
                               void* self) {
     Stream* stream = Find(self, id);
     if (stream == nullptr || !stream->sending()) return NGHTTP2_ERR_DEFERRED;
-    const size_t size =
-        stream->outgoing.copy(reinterpret_cast<char*>(buffer), capacity, stream->sent);
-    stream->sent += size;
+    const size_t size = stream->outgoing.TakeInto({reinterpret_cast<char*>(buffer), capacity});
     if (!stream->sending() && stream->last_outgoing) *flags |= NGHTTP2_DATA_FLAG_EOF;
     return static_cast<nghttp2_ssize>(size);
   }
 };
 
+void Http2Session::Stream::Receive(std::string_view bytes) {
+  const auto fill = [&](std::string& target, size_t size) {
+    const std::string_view part = bytes.substr(0, size - target.size());
+    bytes.remove_prefix(part.size());
+    return (target += part).size() == size;
+  };
+  while (fill(prefix, kPrefixSize)) {
+    uint32_t size = 0;
+    std::memcpy(&size, prefix.data() + 1, sizeof(size));
+    incoming.reserve(std::min(ntohl(size), kMostReserved));
+    if (!fill(incoming, ntohl(size))) return;
+    arrived.push_back(std::exchange(incoming, {}));
+    prefix.clear();
+  }
+}
+
 std::optional<std::string> Http2Session::Stream::TakeMessage() {
-  if (incoming.size() < kPrefixSize) return std::nullopt;
-  uint32_t size = 0;
-  std::memcpy(&size, incoming.data() + 1, sizeof(size));
-  const size_t end = kPrefixSize + ntohl(size);
-  if (incoming.size() < end) return std::nullopt;
-  std::string message = std::exchange(incoming, incoming.substr(end));
-  message.resize(end);
-  message.erase(0, kPrefixSize);
+  if (arrived.empty()) return std::nullopt;
+  std::string message = std::move(arrived.front());
+  arrived.pop_front();
   return message;
 }
 
@@ -151,12 +163,11 @@ int32_t Http2Session::Open(std::string_view method, std::string_view affinity) {
   return id;
 }
 
-void Http2Session::Queue(int32_t id, std::string_view message, bool last) {
+void Http2Session::Queue(int32_t id, Outgoing message, bool last) {
   Stream& target = stream(id);
   const uint32_t size = htonl(static_cast<uint32_t>(message.size()));
-  target.outgoing.assign(1, '\0').append(reinterpret_cast<const char*>(&size), sizeof(size));
-  target.outgoing += message;
-  target.sent = 0;
+  message.Prepend(std::string(1, '\0').append(reinterpret_cast<const char*>(&size), sizeof(size)));
+  target.outgoing = std::move(message);
   target.last_outgoing = last;
   nghttp2_session_resume_data(session_.get(), id);  // Fails harmlessly if it was not waiting.
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <string_view>
 
 #include "client/credentials.h"
+#include "client/runtime/outgoing.h"
 #include "client/runtime/rpc_error.h"
 
 struct nghttp2_session;
@@ -18,15 +20,20 @@ namespace kerf::runtime {
 class Http2Session {
  public:
   struct Stream {
-    bool sending() const { return sent < outgoing.size(); }
+    bool sending() const { return outgoing.size() > 0; }
+    void Receive(std::string_view bytes);
     // The next message, if all of it has arrived.
     std::optional<std::string> TakeMessage();
+    RpcError Failure() const { return {code, error, has_status}; }
 
-    std::string outgoing;
-    size_t sent = 0;
+    Outgoing outgoing;
     bool last_outgoing = false;
+    // Of the message that is arriving.
+    std::string prefix;
     std::string incoming;
+    std::list<std::string> arrived;
     bool closed = false;
+    bool has_status = false;
     // What a stream that closes without a grpc-status amounts to.
     Code code = Code::kUnavailable;
     std::string error = "the call was cut off";
@@ -38,7 +45,7 @@ class Http2Session {
   int32_t Open(std::string_view method, std::string_view affinity);
   Stream& stream(int32_t id) { return streams_.at(id); }
   // The stream must not be sending.
-  void Queue(int32_t id, std::string_view message, bool last);
+  void Queue(int32_t id, Outgoing message, bool last);
   // Cancels the call if it is still open.
   void Forget(int32_t id);
   void Ping();

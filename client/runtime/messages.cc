@@ -12,6 +12,10 @@
 namespace kerf::runtime {
 namespace {
 
+// upb would copy these fields, so they are written without it.
+constexpr uint32_t kUploadDataField = 3;
+constexpr uint32_t kRawInputContentsField = 7;
+
 // upb borrows these, so what they point to must last until the message is serialized.
 upb_StringView Borrow(std::string_view text) { return {text.data(), text.size()}; }
 std::string_view View(upb_StringView text) { return {text.data, text.size}; }
@@ -64,14 +68,14 @@ std::optional<std::string> AffinityOfPayload(std::string_view payload) {
   return std::string(View(kerf_payload_v1_Ids_affinity(kerf_payload_v1_Trailer_ids(trailer))));
 }
 
-std::string EncodeFindMissing(std::span<const HashedWeight> weights) {
+Outgoing EncodeFindMissing(std::span<const HashedWeight> weights) {
   upb::Arena arena;
   auto* request = Allocated(kerf_v1_FindMissingWeightsRequest_new(arena.ptr()));
   for (const HashedWeight& weight : weights) {
     Allocated(kerf_v1_FindMissingWeightsRequest_add_sha256(request, Borrow(weight.digest.hex()),
                                                            arena.ptr()));
   }
-  return Serialize(kerf_v1_FindMissingWeightsRequest_serialize, request, arena);
+  return Outgoing(Serialize(kerf_v1_FindMissingWeightsRequest_serialize, request, arena));
 }
 
 std::vector<std::string> DecodeFindMissing(std::string_view response) {
@@ -84,15 +88,16 @@ std::vector<std::string> DecodeFindMissing(std::string_view response) {
   return digests;
 }
 
-std::string EncodeUploadPiece(const HashedWeight& weight, size_t offset, size_t size) {
+Outgoing EncodeUploadPiece(const HashedWeight& weight, size_t offset, size_t size) {
   upb::Arena arena;
   auto* piece = Allocated(kerf_v1_UploadWeightsRequest_new(arena.ptr()));
   if (offset == 0) {
     kerf_v1_UploadWeightsRequest_set_sha256(piece, Borrow(weight.digest.hex()));
     kerf_v1_UploadWeightsRequest_set_size(piece, weight.tensor.bytes.size());
   }
-  kerf_v1_UploadWeightsRequest_set_data(piece, Borrow(weight.tensor.bytes.substr(offset, size)));
-  return Serialize(kerf_v1_UploadWeightsRequest_serialize, piece, arena);
+  Outgoing message(Serialize(kerf_v1_UploadWeightsRequest_serialize, piece, arena));
+  message.BorrowAsField(kUploadDataField, weight.tensor.bytes.substr(offset, size));
+  return message;
 }
 
 std::string EncodeAcquire(std::string_view payload, std::span<const HashedWeight> weights) {
@@ -121,7 +126,7 @@ ModelVersion DecodeAcquire(std::string_view response) {
   return model;
 }
 
-std::string EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs) {
+Outgoing EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs) {
   upb::Arena arena;
   auto* request = Allocated(inference_ModelInferRequest_new(arena.ptr()));
   inference_ModelInferRequest_set_model_name(request, Borrow(model.name));
@@ -134,10 +139,11 @@ std::string EncodeInfer(const ModelVersion& model, std::span<const TensorView> i
     for (const int64_t dim : tensor.dims) {
       Allocated(inference_ModelInferRequest_InferInputTensor_add_shape(input, dim, arena.ptr()));
     }
-    Allocated(inference_ModelInferRequest_add_raw_input_contents(request, Borrow(tensor.bytes),
-                                                                 arena.ptr()));
   }
-  return Serialize(inference_ModelInferRequest_serialize, request, arena);
+  Outgoing message(Serialize(inference_ModelInferRequest_serialize, request, arena));
+  for (const TensorView& tensor : inputs)
+    message.BorrowAsField(kRawInputContentsField, tensor.bytes);
+  return message;
 }
 
 void DecodeInfer(std::string_view response, const std::function<void(const TensorView&)>& sink) {

@@ -7,10 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "client/runtime/outgoing.h"
 #include "core/base/digest.h"
 #include "core/base/dtype.h"
 
-// The wire form of the few messages that the runtime client needs. Decoders throw RpcError.
+// The wire form of the few messages that the runtime client needs. An Outgoing borrows the
+// tensors' elements. Decoders throw RpcError.
 namespace kerf::runtime {
 
 struct HashedWeight {
@@ -29,16 +31,16 @@ struct ModelVersion {
 // Nothing if the bytes are not one of kerf's payloads.
 std::optional<std::string> AffinityOfPayload(std::string_view payload);
 
-std::string EncodeFindMissing(std::span<const HashedWeight> weights);
+Outgoing EncodeFindMissing(std::span<const HashedWeight> weights);
 std::vector<std::string> DecodeFindMissing(std::string_view response);
 
 // A piece that starts at 0 carries the weight's digest and size.
-std::string EncodeUploadPiece(const HashedWeight& weight, size_t offset, size_t size);
+Outgoing EncodeUploadPiece(const HashedWeight& weight, size_t offset, size_t size);
 
 std::string EncodeAcquire(std::string_view payload, std::span<const HashedWeight> weights);
 ModelVersion DecodeAcquire(std::string_view response);
 
-std::string EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs);
+Outgoing EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs);
 void DecodeInfer(std::string_view response, const std::function<void(const TensorView&)>& sink);
 
 }  // namespace kerf::runtime

@@ -47,7 +47,7 @@ RemoteGraph::RemoteGraph(Settings settings, std::string_view payload,
   hashed.reserve(weights.size());
   for (const TensorView& weight : weights) hashed.push_back({weight, Digest::Of(weight.bytes)});
   acquire_request_ = EncodeAcquire(payload, hashed);
-  Persist([&] {
+  Persist(settings_, [&] {
     // Keeps one connection open across the calls below.
     const std::shared_ptr<Connection> connection = SharedConnection(settings_);
     UploadMissing(hashed);
@@ -66,7 +66,7 @@ void RemoteGraph::Run(std::span<const TensorView> inputs,
                                                  std::to_string(limit) + " (limits.run_bytes)");
   }
   std::string response;
-  Persist([&] {
+  Persist(settings_, [&] {
     std::shared_ptr<const Lease> lease = lease_.load();
     if (!lease->stream->IsOpen()) lease = Acquire();
     const auto infer = [&] {
@@ -99,20 +99,22 @@ void RemoteGraph::UploadMissing(std::span<const HashedWeight> weights) const {
       upload.Send(EncodeUploadPiece(weight, offset, kUploadPieceBytes), /*last=*/false);
     }
   }
-  upload.Send("", /*last=*/true);  // An empty piece, to end the stream on.
+  upload.Send({}, /*last=*/true);  // An empty piece, to end the stream on.
   upload.Finish();
 }
 
 std::shared_ptr<const RemoteGraph::Lease> RemoteGraph::Acquire() {
   auto stream = std::make_unique<Call>(SharedConnection(settings_), kAcquire, affinity_);
-  stream->Send(acquire_request_, /*last=*/true);
+  Outgoing request;
+  request.Borrow(acquire_request_);
+  stream->Send(std::move(request), /*last=*/true);
   ModelVersion model = DecodeAcquire(stream->Receive());
   auto lease = std::make_shared<const Lease>(std::move(stream), std::move(model));
   lease_.store(lease);
   return lease;
 }
 
-void RemoteGraph::Persist(const std::function<void()>& attempt) const {
+void Persist(const Settings& settings, const std::function<void()>& attempt) {
   using Clock = std::chrono::steady_clock;
   auto deadline = Clock::time_point::max();
   for (milliseconds pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
@@ -122,10 +124,11 @@ void RemoteGraph::Persist(const std::function<void()>& attempt) const {
     } catch (const RpcError& error) {
       const bool away = error.code() == Code::kUnavailable || error.code() == Code::kCancelled;
       if (!away && error.code() != Code::kSilent) throw;
-      deadline = std::min(deadline, Clock::now() + settings_.timeout);
+      deadline = std::min(deadline, Clock::now() + settings.timeout);
       if (!away || Clock::now() >= deadline) {
+        if (error.from_server() && error.code() == Code::kUnavailable) throw;
         throw RpcError(Code::kUnavailable,
-                       "cannot reach kerfd at " + Printable(settings_.address) + ": " +
+                       "cannot reach kerfd at " + Printable(settings.address) + ": " +
                            error.what() +
                            "; start kerfd, or check KERF_SERVER and the KERF_TLS variables");
       }

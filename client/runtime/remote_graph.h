@@ -13,6 +13,9 @@
 
 namespace kerf::runtime {
 
+// Runs `attempt` until it succeeds, fails for good, or the settings' timeout is up.
+void Persist(const Settings& settings, const std::function<void()>& attempt);
+
 // A lease on a graph in kerfd. Thread-safe, and usable in a forked child.
 //
 // While the server is away, calls keep trying for the settings' timeout, and acquire the graph
@@ -37,8 +40,6 @@ class RemoteGraph {
   Call Start(std::string_view method) const;
   void UploadMissing(std::span<const HashedWeight> weights) const;
   std::shared_ptr<const Lease> Acquire();
-  // Runs `attempt` until it succeeds, fails for good, or the time is up.
-  void Persist(const std::function<void()>& attempt) const;
 
   const Settings settings_;
   std::string affinity_;

@@ -25,12 +25,16 @@ enum class Code : uint8_t {
 
 class RpcError : public std::runtime_error {
  public:
-  RpcError(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  RpcError(Code code, const std::string& message, bool from_server = false)
+      : std::runtime_error(message), code_(code), from_server_(from_server) {}
 
   Code code() const { return code_; }
+  // Whether it is the server's own answer, and no fault on the way there.
+  bool from_server() const { return from_server_; }
 
  private:
   Code code_;
+  bool from_server_;
 };
 
 }  // namespace kerf::runtime

@@ -271,6 +271,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Our clients ping to tell a long compile from a dead server.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Otherwise all but two threads end with their calls, and concurrent runs each start a new one.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, static_cast<int>(limits.runs) + 2);
   int port = 0;
   if (!address.empty()) builder.AddListeningPort(address, credentials, &port);
   state->server = builder.BuildAndStart();
