@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <list>
 #include <map>
 #include <memory>
 #include <span>
@@ -12,6 +14,7 @@
 #include "server/graph_cache.h"
 #include "server/registry.h"
 #include "server/store/collect.h"
+#include "server/store/sweep.h"
 
 namespace kerf {
 
@@ -27,6 +30,8 @@ class Catalog {
     Engines& engines;
     GraphCache& graphs;
     Gate& runs;
+    Metrics& metrics;
+    Bucket* bucket = nullptr;
   };
 
   struct Acquired {
@@ -35,11 +40,7 @@ class Catalog {
     std::shared_ptr<void> lease;
   };
 
-  Catalog(const std::string& tenant, Shared shared)
-      : tenant_(tenant),
-        shared_(shared),
-        store_(shared.volume, tenant),
-        registry_(store_, shared.engines.backends(), shared.config.limits) {}
+  Catalog(const std::string& tenant, Shared shared);
 
   // Records the partitions, all at once. With `compile`, first compiles those whose weights the
   // store holds. Returns, for each, what has changed since the latest version of its name.
@@ -65,17 +66,23 @@ class Catalog {
   // Whether Run has all that it needs.
   bool CanRun(const Version& version) const;
   GraphCache::State StateOf(const Version& version) const {
-    return shared_.graphs.StateOf(KeyOf(version.fingerprint.hex()));
+    return shared_.graphs.StateOf(KeyOf(version.fingerprint));
   }
+  // See ListGraphsResponse.shared_bytes.
+  int64_t SharedBytes() const;
 
-  // Frees space first if the store is full.
-  absl::StatusOr<WeightUpload> BeginUpload(const Digest& digest, int64_t size);
+  absl::StatusOr<std::vector<Digest>> FindMissingWeights(std::span<const Digest> digests) const;
 
-  // These return the bytes that they freed in the store.
+  // Returns the bytes that it freed on disk.
   absl::StatusOr<int64_t> Delete(const std::string& model_id);
-  absl::StatusOr<int64_t> CollectGarbage(std::chrono::seconds grace);
-  // Catches up with other processes, and applies the retention.
+  // The figures are the bucket's, if there is one.
+  absl::StatusOr<Swept> CollectGarbage(std::chrono::seconds grace);
+  // Catches up with all the names of other processes and replicas.
+  absl::Status PullAll();
+  // The upkeep that needs no network.
   absl::Status Tend() KERF_EXCLUDES(mutex_);
+  // Catches up with other replicas on the models that this one has, and applies the retention.
+  absl::Status FollowBucket();
 
   Registry& registry() { return registry_; }
   const Store& store() const { return store_; }
@@ -84,14 +91,25 @@ class Catalog {
   using VersionKey = std::pair<GraphName, std::string>;
 
   // Tenants share no graph, so that one cannot learn what another has.
-  Digest KeyOf(const std::string& fingerprint) const {
-    return Hasher().Field(tenant_).Field(fingerprint).Finish();
+  Digest KeyOf(const Digest& fingerprint) const {
+    return tenant_.empty() ? fingerprint
+                           : Hasher().Field(tenant_).Field(fingerprint.hex()).Finish();
   }
-  absl::StatusOr<GraphCache::Handle> GraphOf(const std::shared_ptr<const Version>& version,
-                                             const Cancelled& cancelled);
+  absl::StatusOr<Registry::Entry> Resolve(const std::string& payload,
+                                          std::span<const WeightInfo> weights,
+                                          bool only_if_registered);
+  absl::Status CompileIfStored(const Version& version, const Cancelled& cancelled);
+  absl::StatusOr<GraphCache::Handle> GraphOf(const Version& version, const Cancelled& cancelled);
+  absl::StatusOr<Resident> Build(const Version& version) KERF_EXCLUDES(mutex_);
   std::vector<std::string> ExplainMiss(const Registry::Entry& entry) const;
+  std::string CauseOfCompile(const Version& version) const;
   std::shared_ptr<const Version> LeasedVersion(const VersionKey& key) const KERF_EXCLUDES(mutex_);
-  absl::StatusOr<std::set<std::string>> Expire();
+  // Pulls, and applies the retention.
+  absl::StatusOr<Registry::Released> Update(Mirror::Models models);
+  // Collects what `released` has, unless it is an error.
+  absl::Status Release(absl::StatusOr<Registry::Released> released);
+  std::set<std::string> Fingerprints() const;
+  bool IsInUse(const Digest& digest) KERF_EXCLUDES(mutex_);
   absl::StatusOr<int64_t> Collect(Collection collection);
   void MakeRoom(int64_t bytes);
 
@@ -101,6 +119,8 @@ class Catalog {
   Registry registry_;
   mutable Mutex mutex_;
   std::map<VersionKey, std::weak_ptr<const Version>> leased_ KERF_GUARDED_BY(mutex_);
+  std::list<const Version*> building_ KERF_GUARDED_BY(mutex_);
+  std::atomic<bool> bucket_is_down_ = false;  // When it was last followed.
 };
 
 }  // namespace kerf

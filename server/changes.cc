@@ -41,27 +41,33 @@ void AddWeights(const Version& previous, const Version& next, std::vector<std::s
     changes.push_back(Count(static_cast<int64_t>(count - kMostWeightsNamed), "more weight"));
 }
 
+void AddStructure(const Registry::Entry& previous, const Registry::Entry& next,
+                  std::vector<std::string>& changes) {
+  if (previous.source->bytes == next.source->bytes) return;
+  const Text before(previous.source->payload.graph);
+  const Text after(next.source->payload.graph);
+  if (before.structure == after.structure) {
+    if (before.bounds != after.bounds) changes.emplace_back("bound");
+    return;
+  }
+  changes.emplace_back("graph");
+  if (previous.options->empty()) return;
+  for (const std::string& option : *next.options) {
+    if (std::ranges::count(*previous.options, option) == 0)
+      changes.push_back("option " + option.substr(0, option.find('=')));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> ChangesBetween(const Registry::Entry& previous,
                                         const Registry::Entry& next) {
   std::vector<std::string> changes;
-  const Version& old = *previous.version;
-  const Version& now = *next.version;
-  if (next.has_weights && previous.fingerprint == now.fingerprint.hex()) return changes;
-  const Text before(old.payload.graph);
-  const Text after(now.payload.graph);
-  if (before.structure != after.structure) {
-    changes.emplace_back("graph");
-    for (const std::string& option : next.options) {
-      if (previous.options.empty() || std::ranges::count(previous.options, option) > 0) continue;
-      changes.push_back("option " + option.substr(0, option.find('=')));
-    }
-  } else if (before.bounds != after.bounds) {
-    changes.emplace_back("bound");
-  }
-  AddWeights(old, now, changes);
-  if (&old.backend != &now.backend || previous.fingerprint != old.fingerprint.hex())
+  if (next.version && previous.fingerprint == next.version->fingerprint.hex()) return changes;
+  AddStructure(previous, next, changes);
+  if (next.version) AddWeights(*previous.version, *next.version, changes);
+  if (&previous.source->backend != &next.source->backend ||
+      previous.fingerprint != previous.version->fingerprint.hex())
     changes.emplace_back("backend");
   return changes;
 }

@@ -24,11 +24,16 @@ absl::StatusOr<std::set<std::string>> Names(const Json& entry, const std::string
   return list.get<std::set<std::string>>();
 }
 
+absl::StatusOr<bool> Switch(const Json& object, const std::string& key, bool otherwise) {
+  const Json value = object.value(key, Json(otherwise));
+  if (!value.is_boolean()) return Invalid("\"%s\" must be true or false", key);
+  return value.get<bool>();
+}
+
 absl::Status ParseLibrary(const Json& entry, const std::filesystem::path& folder,
                           Config::Backend& backend) {
-  const Json in_process = entry.value("in_process", Json(!entry.contains("library")));
-  if (!in_process.is_boolean()) return Invalid("\"in_process\" must be true or false");
-  backend.in_process = in_process.get<bool>();
+  KERF_ASSIGN_OR_RETURN(backend.in_process,
+                        Switch(entry, "in_process", !entry.contains("library")));
   if (!entry.contains("library") && !entry.contains("layout")) return absl::OkStatus();
   // A wrong guess would crash the library, and nothing in it tells.
   const Json layout = entry.value("layout", Json());
@@ -101,9 +106,7 @@ absl::StatusOr<Config::Backend> ParseBackend(const Json& entry,
   if (payload != "onnx" && payload != "netdef")
     return Invalid(R"("payload" must be "onnx" or "netdef")");
   traits.format = payload == "onnx" ? ModelFormat::kOnnx : ModelFormat::kNetDef;
-  const Json fixed = entry.value("fixed_shapes", Json(false));
-  if (!fixed.is_boolean()) return Invalid("\"fixed_shapes\" must be true or false");
-  traits.fixed_shapes = fixed.get<bool>();
+  KERF_ASSIGN_OR_RETURN(traits.fixed_shapes, Switch(entry, "fixed_shapes", false));
   KERF_ASSIGN_OR_RETURN(
       traits.max_graph_bytes,
       SizeOf(entry.value("max_graph_bytes", Json(traits.max_graph_bytes)), "max_graph_bytes", 0));
@@ -121,14 +124,16 @@ absl::StatusOr<Config::Backend> ParseBackend(const Json& entry,
 
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem::path& folder) {
   KERF_ASSIGN_OR_RETURN(const Json json, ParseJson(text));
-  KERF_RETURN_IF_ERROR(
-      CheckKeys(json, {"backends", "limits", "retention_seconds", "keepalive_seconds"}));
+  KERF_RETURN_IF_ERROR(CheckKeys(json, {"backends", "limits", "retention_seconds",
+                                        "keepalive_seconds", "sync_seconds", "log_runs"}));
   Config config{.text = std::string(text), .folder = folder};
   KERF_RETURN_IF_ERROR(
       Within("limits", ParseLimits(json.value("limits", Json::object()), config.limits)));
   KERF_RETURN_IF_ERROR(
       Apply(json, {"retention_seconds", config.retention_seconds, 0, kMostSeconds}));
   KERF_RETURN_IF_ERROR(Apply(json, {"keepalive_seconds", config.keepalive_seconds, 1, 86'400}));
+  KERF_RETURN_IF_ERROR(Apply(json, {"sync_seconds", config.sync_seconds, 1, 86'400}));
+  KERF_ASSIGN_OR_RETURN(config.log_runs, Switch(json, "log_runs", false));
   if (!json.contains("backends")) return config;
   const Json& entries = json["backends"];
   if (!entries.is_array() || entries.empty() || entries.size() > kMaxBackends) {

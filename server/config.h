@@ -48,6 +48,8 @@ struct Config {
   // 0 keeps versions until they are deleted.
   int64_t retention_seconds = 0;
   int64_t keepalive_seconds = 20;
+  int64_t sync_seconds = 10;
+  bool log_runs = false;
 
   // What it was parsed from.
   std::string text = "{}";

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/log.h"
+#include "server/stopwatch.h"
 
 namespace kerf {
 namespace {
@@ -22,7 +22,7 @@ absl::Status CheckWeights(const Version& version, const Store& store) {
   absl::Status status;
   for (size_t i = 0; i < version.weights.size(); ++i) {
     const Port& port = version.signature.weights[i];
-    const absl::StatusOr<int64_t> bytes = store.Verify(Store::kWeights, version.weights[i]);
+    const absl::StatusOr<int64_t> bytes = store.VerifyWeight(version.weights[i]);
     if (absl::IsNotFound(bytes.status())) {
       status.Update(Error(absl::StatusCode::kFailedPrecondition,
                           "the store lacks weight %s of model %s; to upload it, %s",
@@ -35,10 +35,6 @@ absl::Status CheckWeights(const Version& version, const Store& store) {
     status.Update(bytes.status());
   }
   return status;
-}
-
-std::string Since(absl::Time start) {
-  return absl::FormatDuration(absl::Trunc(absl::Now() - start, absl::Milliseconds(1)));
 }
 
 }  // namespace
@@ -57,25 +53,38 @@ absl::StatusOr<std::unique_ptr<Engines>> Engines::Load(const Config& config, Met
 }
 
 absl::StatusOr<Resident> Engines::Build(const Version& version, const Store& store,
-                                        const std::function<void(int64_t)>& make_room) {
-  const absl::Time start = absl::Now();
-  bool compiled = false;
+                                        const std::function<std::string()>& cause) {
+  const Stopwatch watch;
   const auto with_weights = [&](const Compile& compile) {
-    compiled = true;
-    return WithWeights(version, store, compile);
+    const std::string why = cause();
+    KERF_RETURN_IF_ERROR(WithWeights(version, store, compile));
+    metrics_.CountCompile(why);
+    return absl::OkStatus();
   };
+  const BuildJob job{version.payload.graph, version.fingerprint, store, with_weights,
+                     [this] { return stopped_.load(); }};
   BackendHost& host = *hosts_[std::ranges::find(backends_, &version.backend) - backends_.begin()];
-  KERF_ASSIGN_OR_RETURN(Resident resident, host.Build({version.payload.graph, version.fingerprint,
-                                                       store, with_weights, make_room}));
-  if (!compiled) metrics_.CountLoad();
-  Log(compiled ? "compiled" : "loaded", {{"model", version.name().ToString()},
-                                         {"fingerprint", version.fingerprint.Short()},
-                                         {"took", Since(start)}});
+  absl::StatusOr<Resident> resident = host.Build(job);
+  // A weight that was damaged on disk can be fetched again.
+  if (absl::IsFailedPrecondition(resident.status()) && store.remote() != nullptr)
+    resident = host.Build(job);
+  if (!resident.ok()) return resident;
+
+  const std::optional<Tier> tier = resident->found_in;
+  metrics_.CountLookup(Tier::kDisk, tier == Tier::kDisk);
+  if (tier != Tier::kDisk && store.remote() != nullptr)
+    metrics_.CountLookup(Tier::kBucket, tier == Tier::kBucket);
+  metrics_.ObserveBuild(tier, watch.seconds());
+  Log(tier ? "loaded" : "compiled", {{"model", version.name().ToString()},
+                                     {"from", std::string(Metrics::SourceName(tier))},
+                                     {"fingerprint", version.fingerprint.Short()},
+                                     {"seconds", absl::StrFormat("%.4f", watch.seconds())}});
   return resident;
 }
 
 absl::Status Engines::WithWeights(const Version& version, const Store& store,
                                   const Compile& compile) {
+  KERF_RETURN_IF_ERROR(store.FetchWeights(version.weights));
   std::vector<std::string> paths;
   for (size_t i = 0; i < version.weights.size(); ++i) {
     const absl::StatusOr<FileInfo> file =
@@ -83,18 +92,17 @@ absl::Status Engines::WithWeights(const Version& version, const Store& store,
     if (!file.ok() || file->bytes != version.signature.weights[i].type.MaxBytes())
       KERF_RETURN_IF_ERROR(CheckWeights(version, store));
   }
+  KERF_ASSIGN_OR_RETURN(const Gate::Ticket turn,
+                        compiles_.Enter([this] { return stopped_.load(); }));
   absl::Status outcome = compile(paths);
   if (absl::IsCancelled(outcome)) return outcome;
   // Afterwards, so that the check also covers damage during the compile.
   KERF_RETURN_IF_ERROR(CheckWeights(version, store));
-  if (!outcome.ok()) return Explain(version, outcome);
-  metrics_.CountCompile();
-  return outcome;
+  return outcome.ok() ? outcome : Explain(version, outcome);
 }
 
 absl::Status Engines::Explain(const Version& version, const absl::Status& failure) const {
   std::string cause(failure.message());
-  if (cause.starts_with(Gate::kOverloaded)) return failure;
   absl::StatusCode code = failure.code();
   if (code == absl::StatusCode::kDeadlineExceeded) {
     cause = absl::StrFormat("it took more than %s (limits.compile_seconds)",
@@ -113,6 +121,7 @@ absl::Status Engines::Explain(const Version& version, const absl::Status& failur
 }
 
 void Engines::Stop() {
+  stopped_ = true;
   for (const auto& host : hosts_) host->Stop();
 }
 

@@ -24,9 +24,10 @@ class Engines {
   std::span<const Backend* const> backends() const { return backends_; }
 
   // Loads the version's artifact, or else compiles it. FAILED_PRECONDITION means that the store
-  // lacks a weight.
+  // lacks a weight. `cause` is asked before a compile, for the metrics.
   absl::StatusOr<Resident> Build(const Version& version, const Store& store,
-                                 const std::function<void(int64_t)>& make_room);
+                                 const std::function<std::string()>& cause);
+  int64_t waiting() const { return compiles_.waiting(); }
 
   void RetireWorkers(std::chrono::seconds idle) { pool_.Retire(idle); }
   // Cancels the builds, now and later.
@@ -36,14 +37,19 @@ class Engines {
   using Compile = std::function<absl::Status(std::span<const std::string>)>;
 
   Engines(const ServerLimits& limits, Metrics& metrics)
-      : limits_(limits), metrics_(metrics), pool_(limits.compiles, limits.queue) {}
+      : limits_(limits),
+        metrics_(metrics),
+        compiles_("compiles", limits.compiles, limits.queue, metrics.QueueObserver("compiles")),
+        pool_(limits.compiles, 0) {}
 
   absl::Status WithWeights(const Version& version, const Store& store, const Compile& compile);
   absl::Status Explain(const Version& version, const absl::Status& failure) const;
 
   const ServerLimits& limits_;
   Metrics& metrics_;
-  WorkerPool pool_;
+  std::atomic<bool> stopped_ = false;
+  Gate compiles_;
+  WorkerPool pool_;  // For those that have passed that gate.
   Watcher watcher_;
   std::vector<std::unique_ptr<BackendHost>> hosts_;
   std::vector<const Backend*> backends_;

@@ -10,6 +10,7 @@
 #include <functional>
 #include <random>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -65,6 +66,13 @@ absl::StatusOr<HashedFile> HashFile(const fs::path& path) {
   return HashedFile{hasher.Finish(), bytes};
 }
 
+absl::StatusOr<uint32_t> Crc32cOfFile(const fs::path& path) {
+  absl::crc32c_t crc{0};
+  KERF_RETURN_IF_ERROR(
+      ReadPieces(path, [&](std::string_view piece) { crc = absl::ExtendCrc32c(crc, piece); }));
+  return static_cast<uint32_t>(crc);
+}
+
 absl::StatusOr<FileInfo> FileInfo::Of(const fs::path& path) {
   struct stat info{};
   if (stat(path.c_str(), &info) != 0) return Failed("read", path);
@@ -94,19 +102,12 @@ absl::Status MakeFolders(const fs::path& folder) {
   if (access(folder.c_str(), F_OK) == 0) return absl::OkStatus();
   if (FolderOf(folder) != folder) KERF_RETURN_IF_ERROR(MakeFolders(FolderOf(folder)));
   if (mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) return Failed("create", folder);
-  return SyncFolder(FolderOf(folder));
+  return Sync(FolderOf(folder));
 }
 
-absl::Status SyncFolder(const fs::path& folder) {
-  const FileDescriptor fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return fd.get() >= 0 && fsync(fd.get()) == 0 ? absl::OkStatus() : Failed("sync", folder);
-}
-
-absl::Status SyncAndRename(const fs::path& from, const fs::path& to) {
-  const FileDescriptor fd(open(from.c_str(), O_RDONLY | O_CLOEXEC));
-  return fd.get() >= 0 && fsync(fd.get()) == 0 && rename(from.c_str(), to.c_str()) == 0
-             ? absl::OkStatus()
-             : Failed("write", to);
+absl::Status Sync(const fs::path& path) {
+  const FileDescriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return fd.get() >= 0 && fsync(fd.get()) == 0 ? absl::OkStatus() : Failed("sync", path);
 }
 
 absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Create(const fs::path& parent) {
@@ -166,7 +167,7 @@ absl::Status PendingFile::Commit() {
     return Failed("write", path_);
   }
   temporary_.clear();
-  return SyncFolder(FolderOf(path_));
+  return Sync(FolderOf(path_));
 }
 
 absl::Status WriteFile(const fs::path& path, std::string_view bytes, const fs::path& scratch) {

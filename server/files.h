@@ -27,6 +27,8 @@ struct HashedFile {
 };
 absl::StatusOr<HashedFile> HashFile(const std::filesystem::path& path);
 
+absl::StatusOr<uint32_t> Crc32cOfFile(const std::filesystem::path& path);
+
 struct FileInfo {
   static absl::StatusOr<FileInfo> Of(const std::filesystem::path& path);
 
@@ -47,9 +49,8 @@ bool Touch(const std::filesystem::path& path);
 
 // Each new folder is synced into its parent.
 absl::Status MakeFolders(const std::filesystem::path& folder);
-absl::Status SyncFolder(const std::filesystem::path& folder);
-// The new name lasts once its folder is synced too.
-absl::Status SyncAndRename(const std::filesystem::path& from, const std::filesystem::path& to);
+// A file or a folder.
+absl::Status Sync(const std::filesystem::path& path);
 
 // A new folder that is locked while this lives, and then removed with its contents.
 class ScratchFolder {
@@ -80,6 +81,9 @@ class PendingFile {
 
   absl::Status Append(std::string_view bytes);
   absl::Status Commit();
+
+  // Where its bytes are until then.
+  const std::filesystem::path& temporary() const { return temporary_; }
 
  private:
   PendingFile(FileDescriptor fd, std::filesystem::path temporary, std::filesystem::path path)

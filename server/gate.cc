@@ -1,17 +1,21 @@
 #include "server/gate.h"
 
 #include "core/base/status.h"
+#include "server/stopwatch.h"
 
 namespace kerf {
 
 absl::StatusOr<Gate::Ticket> Gate::Enter(const Cancelled& cancelled) {
   const MutexLock lock(mutex_);
+  double waited = 0;
   if (taken_ == places_ || !waiters_.empty()) {
     if (std::ssize(waiters_) >= queue_) {
       return Error(absl::StatusCode::kResourceExhausted,
-                   "%s: %d are in progress (limits.%s) and %d are waiting; try again later",
-                   kOverloaded, taken_, setting_, waiters_.size());
+                   "the server is overloaded: %d are in progress (limits.%s) and %d are waiting; "
+                   "try again later",
+                   taken_, setting_, waiters_.size());
     }
+    const Stopwatch watch;
     const auto ours = waiters_.emplace(waiters_.end());
     bool gave_up = false;
     while (!gave_up && (taken_ == places_ || ours != waiters_.begin())) {
@@ -21,7 +25,9 @@ absl::StatusOr<Gate::Ticket> Gate::Enter(const Cancelled& cancelled) {
     waiters_.erase(ours);
     WakeFirst();
     if (gave_up) return absl::CancelledError("the call ended while it waited for its turn");
+    waited = watch.seconds();
   }
+  if (observer_) observer_(waited);
   ++taken_;
   return Ticket(this, [](Gate* gate) {
     const MutexLock leaving(gate->mutex_);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <thread>
+#include <unordered_set>
 
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -56,7 +57,6 @@ GraphCache::Handle GraphCache::Find(const Digest& key) {
 
 absl::StatusOr<GraphCache::Handle> GraphCache::GetOrBuild(const Digest& key, Build build,
                                                           const Cancelled& cancelled) {
-  if (Handle graph = Find(key)) return graph;
   std::shared_future<Outcome> pending;
   {
     const MutexLock lock(mutex_);
@@ -170,6 +170,22 @@ GraphCache::State GraphCache::StateOf(const Digest& key) const {
   const MutexLock lock(mutex_);
   const auto leases = leases_.find(key);
   return {index_.contains(key), leases == leases_.end() ? 0 : leases->second};
+}
+
+int64_t GraphCache::SharedBytes(std::span<const Digest> keys) const {
+  const MutexLock lock(mutex_);
+  std::map<const Resident*, int64_t> mentions;
+  for (const Digest& key : keys) {
+    if (const auto found = index_.find(key); found != index_.end())
+      ++mentions[found->second->second.get()];
+  }
+  int64_t shared = 0;
+  std::unordered_set<std::string_view> seen;
+  for (const auto& [graph, count] : mentions) {
+    for (const auto& [name, bytes] : graph->memory)
+      shared += bytes * (seen.insert(name).second ? count - 1 : count);
+  }
+  return shared;
 }
 
 GraphCache::Totals GraphCache::totals() const {

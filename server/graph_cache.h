@@ -6,6 +6,8 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "backends/engine.h"
@@ -15,6 +17,9 @@
 
 namespace kerf {
 
+// The places in which a graph is looked for, in order.
+enum class Tier : uint8_t { kMemory, kDisk, kBucket };
+
 // A graph in memory.
 struct Resident {
   std::unique_ptr<const CompiledGraph> graph;
@@ -22,6 +27,8 @@ struct Resident {
   std::map<std::string, int64_t> memory;
   // False once its process has ended, or a file that it maps has changed.
   std::function<bool()> is_intact = [] { return true; };
+  // Where its artifact was found. Nothing if it was compiled.
+  std::optional<Tier> found_in;
 };
 
 // The cache's lower level: compiled graphs by key, within a budget of bytes. Thread-safe.
@@ -54,8 +61,9 @@ class GraphCache {
   // Null unless the graph is in memory and intact.
   Handle Find(const Digest& key) KERF_EXCLUDES(mutex_);
 
-  // Concurrent callers of one key share one build. It runs on a thread of its own with no lock
-  // held, and goes on when they give up. A failure goes to all of them, and is not kept.
+  // For a graph that Find did not have. Concurrent callers of one key share one build. It runs on a
+  // thread of its own with no lock held, and goes on when they give up. A failure goes to all of
+  // them, and is not kept.
   //
   // The least recently used graphs make room. RESOURCE_EXHAUSTED if those in use leave too little.
   absl::StatusOr<Handle> GetOrBuild(const Digest& key, Build build, const Cancelled& cancelled)
@@ -66,6 +74,8 @@ class GraphCache {
   void Discard(const Digest& key) KERF_EXCLUDES(mutex_);
 
   State StateOf(const Digest& key) const KERF_EXCLUDES(mutex_);
+  // How much more memory the graphs of `keys` would take if each mention had a copy of its own.
+  int64_t SharedBytes(std::span<const Digest> keys) const KERF_EXCLUDES(mutex_);
   Totals totals() const KERF_EXCLUDES(mutex_);
 
  private:

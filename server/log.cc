@@ -22,6 +22,7 @@ void Log(std::string_view event,
       "time=", absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()),
       " event=", event);
   for (const auto& [key, value] : fields) {
+    if (value.empty()) continue;
     const std::string quoted = absl::StrReplaceAll(value, {{"\\", "\\\\"}, {"\"", "\\\""}});
     absl::StrAppend(&line, " ", key, "=\"", Printable(quoted), "\"");
   }

@@ -7,7 +7,8 @@
 
 namespace kerf {
 
-// Writes one line to stderr, as time=... event=... key="value". Values are escaped. Thread-safe.
+// Writes one line to stderr, as time=... event=... key="value". Values are escaped, and empty ones
+// left out. Thread-safe.
 void Log(std::string_view event,
          std::initializer_list<std::pair<std::string_view, std::string>> fields);
 

@@ -93,6 +93,15 @@ int Main(int argc, char** argv) {
   app.add_option("--store", flags.service.store,
                  "Where to keep weights, names and compiled graphs (default: $XDG_DATA_HOME/kerf)")
       ->type_name("DIR");
+  CLI::Option* remote =
+      app.add_option(
+             "--remote-store", flags.service.remote_store,
+             "A bucket that replicas share, as s3://BUCKET/PREFIX. --store is then its cache")
+          ->type_name("URL");
+  app.add_option("--remote-endpoint", flags.service.remote_endpoint,
+                 "The bucket's server, unless it is Amazon S3: https://HOST:PORT")
+      ->type_name("URL")
+      ->needs(remote);
   app.add_option("--config", flags.service.config, "A JSON file of backends and limits")
       ->type_name("FILE");
   app.add_option("--tokens", flags.service.tokens, "A JSON file of the bearer tokens that may call")

@@ -2,6 +2,7 @@
 
 #include "core/base/status.h"
 #include "server/log.h"
+#include "server/open_bucket.h"
 
 namespace kerf {
 namespace {
@@ -23,14 +24,35 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& opt
   std::unique_ptr<Service> service(new Service(std::move(config), options));
   KERF_RETURN_IF_ERROR(service->access.Reload());
   KERF_ASSIGN_OR_RETURN(service->engines_, Engines::Load(service->config, service->metrics));
+  for (const Backend* backend : service->backends())
+    service->metrics.NoteBackend(backend->name(), backend->version());
+  KERF_RETURN_IF_ERROR(service->OpenStore(options));
+  return service;
+}
+
+absl::Status Service::OpenStore(const ServiceOptions& options) {
+  std::optional<BucketAddress> address;
+  if (!options.remote_store.empty()) {
+    KERF_ASSIGN_OR_RETURN(address,
+                          ParseBucketAddress(options.remote_store, options.remote_endpoint));
+  }
   KERF_ASSIGN_OR_RETURN(std::filesystem::path root,
                         options.store.empty() ? Volume::DefaultRoot() : options.store);
-  KERF_ASSIGN_OR_RETURN(service->volume_,
-                        Volume::Open(std::move(root), service->limits().store_bytes));
-  if (options.embedded) return service;
-  KERF_RETURN_IF_ERROR(Store(*service->volume_).Prepare());
-  service->volume_->Measure();
-  return service;
+  KERF_ASSIGN_OR_RETURN(volume_, Volume::Open(std::move(root), limits().store_bytes,
+                                              address ? address->ToString() : ""));
+  if (embedded) return absl::OkStatus();
+  if (address) {
+    KERF_ASSIGN_OR_RETURN(bucket_, OpenBucket(*address, metrics));
+    // Only a replica with a cache is of use without its bucket.
+    if (!volume_->exists()) KERF_RETURN_IF_ERROR(Remote(*bucket_, "").Probe());
+    follower_ = std::make_unique<Repeater>(std::chrono::seconds(config.sync_seconds), [this] {
+      for (Catalog* catalog : Catalogs())
+        LogFailureOf([catalog] { return catalog->FollowBucket(); });
+    });
+  }
+  KERF_RETURN_IF_ERROR(Store(*volume_).Prepare());
+  volume_->Measure();
+  return absl::OkStatus();
 }
 
 Service::~Service() {
@@ -42,7 +64,8 @@ absl::StatusOr<Catalog*> Service::CatalogOf(const std::string& tenant) {
   {
     const MutexLock lock(mutex_);
     const auto [entry, is_new] = catalogs_.try_emplace(
-        tenant, tenant, Catalog::Shared{config, *volume_, *engines_, graphs_, runs_});
+        tenant, tenant,
+        Catalog::Shared{config, *volume_, *engines_, graphs_, runs_, metrics, bucket_.get()});
     catalog = &entry->second;
     // A command reads the records only when it is asked for them.
     if (!is_new || embedded) return catalog;
@@ -59,18 +82,26 @@ void Service::Tend() {
     volume_->CleanScratch();
     return access.Reload();
   });
+  for (Catalog* catalog : Catalogs()) LogFailureOf([catalog] { return catalog->Tend(); });
+}
+
+std::vector<Catalog*> Service::Catalogs() {
   std::vector<Catalog*> catalogs;
-  {
-    const MutexLock lock(mutex_);
-    for (auto& [tenant, catalog] : catalogs_) catalogs.push_back(&catalog);
-  }
-  for (Catalog* catalog : catalogs) LogFailureOf([catalog] { return catalog->Tend(); });
+  const MutexLock lock(mutex_);
+  for (auto& [tenant, catalog] : catalogs_) catalogs.push_back(&catalog);
+  return catalogs;
 }
 
 std::string Service::RenderMetrics() {
-  const GraphCache::Totals totals = graphs_.totals();
-  return metrics.Render(
-      {totals.graphs, totals.leases, totals.bytes, totals.evictions, volume_->bytes()});
+  Metrics::Levels levels{.cache = graphs_.totals(),
+                         .memory_budget = limits().graph_memory_bytes,
+                         .stored_bytes = volume_->bytes(),
+                         .store_budget = volume_->budget(),
+                         .waiting = {{"runs", runs_.waiting()},
+                                     {"transforms", transforms.waiting()},
+                                     {"compiles", engines_->waiting()}}};
+  for (const Catalog* catalog : Catalogs()) levels.shared_bytes += catalog->SharedBytes();
+  return metrics.Render(levels);
 }
 
 }  // namespace kerf

@@ -21,12 +21,17 @@ absl::StatusOr<GraphName> GraphName::Parse(std::string_view text) {
 
 std::string GraphName::ToString() const { return absl::StrCat(model_id, ":", position); }
 
-Version::Version(Payload payload, std::vector<Digest> weights, const Backend& backend)
-    : payload(std::move(payload)),
-      weights(std::move(weights)),
+ParsedPayload::ParsedPayload(std::string bytes, Payload payload, const Backend& backend)
+    : bytes(std::move(bytes)),
+      payload(std::move(payload)),
       backend(backend),
       signature(this->payload.signature()),
-      fingerprint(Fingerprint(this->payload.graph, this->weights, backend)),
-      id(Digest::Of(fingerprint.hex() + NamesDigest(this->payload.graph).hex()).Short()) {}
+      name{this->payload.model_id, this->payload.position} {}
+
+Version::Version(std::shared_ptr<const ParsedPayload> source, std::vector<Digest> weights)
+    : source(std::move(source)),
+      weights(std::move(weights)),
+      fingerprint(Fingerprint(payload.graph, this->weights, backend)),
+      id(Digest::Of(fingerprint.hex() + NamesDigest(payload.graph).hex()).Short()) {}
 
 }  // namespace kerf

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,17 +19,29 @@ struct GraphName {
   auto operator<=>(const GraphName&) const = default;
 };
 
+// A payload as it is parsed and checked once, for all the weights that it comes with.
+struct ParsedPayload {
+  ParsedPayload(std::string bytes, Payload payload, const Backend& backend);
+
+  std::string bytes;
+  Payload payload;
+  const Backend& backend;
+  Signature signature;
+  GraphName name;
+};
+
 // One content of a name: the tensors' names, and all that is needed to compile the graph.
 struct Version {
   // `weights` are in the order of the payload's.
-  Version(Payload payload, std::vector<Digest> weights, const Backend& backend);
+  Version(std::shared_ptr<const ParsedPayload> source, std::vector<Digest> weights);
 
-  GraphName name() const { return {payload.model_id, payload.position}; }
+  const GraphName& name() const { return source->name; }
 
-  Payload payload;
+  std::shared_ptr<const ParsedPayload> source;
+  const Payload& payload = source->payload;
+  const Backend& backend = source->backend;
+  const Signature& signature = source->signature;
   std::vector<Digest> weights;
-  const Backend& backend;
-  Signature signature;
   Digest fingerprint;
   std::string id;
 };

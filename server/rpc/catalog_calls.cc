@@ -14,9 +14,9 @@ absl::StatusOr<WeightUpload> BeginUpload(const Call& call, const Digest& digest,
                    size, limit);
   const auto bytes = static_cast<int64_t>(size);
   // A host's digests cannot be known before it sends them, but their sizes can.
-  Registry& registry = call.catalog.registry();
+  const Registry& registry = call.catalog.registry();
   if (call.rights < Rights::kTransform && !registry.HasWeightOfSize(bytes)) {
-    KERF_RETURN_IF_ERROR(registry.Refresh());
+    KERF_RETURN_IF_ERROR(call.catalog.PullAll());
     if (!registry.HasWeightOfSize(bytes)) {
       return Error(absl::StatusCode::kPermissionDenied,
                    "no registered partition has a weight of %d bytes, and the token has only the "
@@ -24,17 +24,21 @@ absl::StatusOr<WeightUpload> BeginUpload(const Call& call, const Digest& digest,
                    bytes);
     }
   }
-  return call.catalog.BeginUpload(digest, bytes);
+  return call.catalog.store().BeginUpload(digest, bytes);
 }
 
 }  // namespace
 
 absl::Status FindMissingWeights(const Call& call, const v1::FindMissingWeightsRequest& request,
                                 v1::FindMissingWeightsResponse& response) {
+  std::vector<Digest> digests;
   for (const std::string& hex : request.sha256()) {
-    KERF_ASSIGN_OR_RETURN(const Digest digest, DecodeDigest(hex));
-    if (!call.catalog.store().ClaimWeight(digest)) response.add_sha256(hex);
+    KERF_ASSIGN_OR_RETURN(Digest digest, DecodeDigest(hex));
+    digests.push_back(std::move(digest));
   }
+  KERF_ASSIGN_OR_RETURN(const std::vector<Digest> missing,
+                        call.catalog.FindMissingWeights(digests));
+  for (const Digest& digest : missing) response.add_sha256(digest.hex());
   return absl::OkStatus();
 }
 
@@ -77,7 +81,8 @@ absl::StatusOr<std::shared_ptr<void>> AcquireGraph(const Call& call,
 
 absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& /*request*/,
                         v1::ListGraphsResponse& response) {
-  KERF_RETURN_IF_ERROR(call.catalog.registry().Refresh());
+  KERF_RETURN_IF_ERROR(call.catalog.PullAll());
+  response.set_shared_bytes(call.catalog.SharedBytes());
   std::map<Digest, v1::ListGraphsResponse::Graph*> listed;
   for (const auto& [name, versions] : call.catalog.registry().Snapshot()) {
     v1::ListGraphsResponse::Name entry;
@@ -116,10 +121,10 @@ absl::Status CollectGarbage(const Call& call, const v1::CollectGarbageRequest& r
       request.has_grace_seconds() ? request.grace_seconds() : kDefaultGrace.count();
   if (grace < 0 || grace > INT32_MAX)
     return Invalid("grace_seconds must be from 0 to %d", INT32_MAX);
-  KERF_ASSIGN_OR_RETURN(const int64_t freed,
+  KERF_ASSIGN_OR_RETURN(const Swept swept,
                         call.catalog.CollectGarbage(std::chrono::seconds(grace)));
-  response.set_freed_bytes(freed);
-  response.set_stored_bytes(call.catalog.store().volume().bytes());
+  response.set_freed_bytes(swept.freed_bytes);
+  response.set_stored_bytes(swept.stored_bytes);
   return absl::OkStatus();
 }
 

@@ -1,11 +1,13 @@
 #include "server/rpc/serve.h"
 
-#include <chrono>
+#include <random>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/log.h"
+#include "server/stopwatch.h"
 
 namespace kerf::calls {
 namespace {
@@ -23,29 +25,52 @@ absl::Status RunWithoutThrowing(const std::function<absl::Status()>& call) {
   }
 }
 
+// Counts on from a random start, so that replicas' ids differ.
+std::string NextRequestId() {
+  static std::atomic<uint64_t> next = [] {
+    std::random_device random;
+    return std::uniform_int_distribution<uint64_t>()(random);
+  }();
+  return absl::StrFormat("%016x", next++);
+}
+
+// `tenant` is read after the call.
+absl::Status Observe(Service& service, const Arrival& arrival, const std::string& tenant,
+                     const std::function<absl::Status()>& call) {
+  const Stopwatch watch;
+  absl::Status status = RunWithoutThrowing(call);
+  const double seconds = watch.seconds();
+  service.metrics.CountCall(arrival.method, status.code(), seconds);
+  // A line for each run would add a good part to the time of a small one.
+  if (status.ok() && arrival.method == "ModelInfer" && !service.config.log_runs) return status;
+  const std::string id = NextRequestId();
+  Log("call", {{"request", id},
+               {"method", std::string(arrival.method)},
+               {"tenant", tenant},
+               {"affinity", PercentDecode(arrival.affinity)},
+               {"seconds", absl::StrFormat("%.6f", seconds)},
+               {"status", status.ToString()}});
+  if (status.ok()) return status;
+  std::string message(status.message());
+  if (message.size() > kMaxErrorBytes)
+    message = Printable(message.substr(0, kMaxErrorBytes)) + "...";
+  // Inside a command, there is no log to look the id up in.
+  if (!service.embedded) absl::StrAppend(&message, " (request ", id, ")");
+  return {status.code(), message};
+}
+
 }  // namespace
 
 absl::Status Serve(Service& service, std::string_view method,
                    const std::function<absl::Status()>& call) {
-  const auto start = std::chrono::steady_clock::now();
-  absl::Status status = RunWithoutThrowing(call);
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  service.metrics.CountCall(method, status.code(), took.count());
-  // A line for each run would cost more than a small run does.
-  if (!status.ok() || method != "ModelInfer") {
-    Log("call", {{"method", std::string(method)},
-                 {"seconds", absl::StrFormat("%.4f", took.count())},
-                 {"status", status.ToString()}});
-  }
-  if (status.message().size() <= kMaxErrorBytes) return status;
-  return {status.code(), Printable(status.message().substr(0, kMaxErrorBytes)) + "..."};
+  return Observe(service, {.method = method}, "", call);
 }
 
 absl::Status Serve(Service& service, const Arrival& arrival,
                    const std::function<absl::Status(const Call&)>& call) {
-  return Serve(service, arrival.method, [&] {
-    KERF_ASSIGN_OR_RETURN(const Caller caller,
-                          service.access.Admit(arrival.authorization, arrival.needs));
+  Caller caller;
+  return Observe(service, arrival, caller.tenant, [&] {
+    KERF_ASSIGN_OR_RETURN(caller, service.access.Admit(arrival.authorization, arrival.needs));
     KERF_ASSIGN_OR_RETURN(const Gate::Ticket ticket, service.calls.Enter(nullptr));
     KERF_ASSIGN_OR_RETURN(Catalog* const catalog, service.CatalogOf(caller.tenant));
     return call({service, *catalog, caller.rights, arrival.cancelled});

@@ -14,6 +14,8 @@ struct ArtifactId {
   // For this machine's CPU.
   static ArtifactId Of(const Digest& fingerprint);
 
+  std::string fingerprint() const { return name.substr(0, Digest::kHexSize); }
+
   // "<fingerprint>-<cpu>"
   std::string name;
 };
@@ -21,15 +23,21 @@ struct ArtifactId {
 struct Part {
   Digest digest;
   int64_t bytes;
+  uint32_t crc32c;
 };
 
-// NOT_FOUND if it is missing, or if it or a part is damaged and so set aside.
+// Looks on disk. NOT_FOUND if it is missing, or if it or a part is damaged and so set aside.
 absl::StatusOr<std::vector<Part>> FindArtifact(const Store& store, const ArtifactId& id);
 
-// The parts' digests, without reading the parts. Fails as FindArtifact does.
-absl::StatusOr<std::vector<Digest>> ReadManifest(const Store& store, const ArtifactId& id);
+// Copies it to disk from the store's bucket. NOT_FOUND if it is not whole there.
+absl::StatusOr<std::vector<Part>> FetchArtifact(const Store& store, const ArtifactId& id);
 
-// Moves the files 0, 1 and so on out of `folder`, which is in the store's scratch folder.
+// As FindArtifact, without reading the parts.
+absl::StatusOr<std::vector<Part>> ReadManifest(const Store& store, const ArtifactId& id);
+// Nothing if the bytes are damaged.
+std::optional<std::vector<Part>> DecodeManifest(const ArtifactId& id, std::string_view bytes);
+
+// Takes the files 0, 1 and so on of `folder`, which is in the store's scratch folder.
 absl::StatusOr<std::vector<Part>> SaveArtifact(const Store& store, const ArtifactId& id,
                                                const std::filesystem::path& folder);
 

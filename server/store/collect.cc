@@ -35,7 +35,7 @@ class Collector {
  private:
   struct Artifact {
     FileInfo manifest;
-    std::vector<Digest> parts;
+    std::vector<Part> parts;
   };
 
   absl::Status ReadRecords() {
@@ -44,10 +44,7 @@ class Collector {
       const absl::Status read = store_.ReadRecord(file.path, record).status();
       if (absl::IsNotFound(read)) continue;
       KERF_RETURN_IF_ERROR(read);
-      for (const store::v1::Record::Entry& entry : record.entries()) {
-        needed_.insert(entry.weight_sha256().begin(), entry.weight_sha256().end());
-        needed_.insert(entry.fingerprint());
-      }
+      needed_.merge(DigestsIn(record));
     }
     return absl::OkStatus();
   }
@@ -60,14 +57,14 @@ class Collector {
   absl::Status CollectArtifacts() {
     std::vector<Artifact> kept;
     for (FileInfo& file : ListFolder(store_.Folder(Store::kArtifacts))) {
-      absl::StatusOr<std::vector<Digest>> parts = ReadManifest(store_, {file.name()});
+      absl::StatusOr<std::vector<Part>> parts = ReadManifest(store_, {file.name()});
       if (absl::IsNotFound(parts.status())) continue;
       KERF_RETURN_IF_ERROR(parts.status());
-      if (IsGarbage(file, FingerprintOf(file))) {
+      if (IsGarbage(file, ArtifactId{file.name()}.fingerprint())) {
         Remove(file);
         continue;
       }
-      for (const Digest& part : *parts) ++users_[part.hex()];
+      for (const Part& part : *parts) ++users_[part.digest.hex()];
       kept.push_back({std::move(file), *std::move(parts)});
     }
     for (const FileInfo& file : ListFolder(store_.Folder(Store::kParts))) {
@@ -87,20 +84,30 @@ class Collector {
     int64_t lacking =
         collection_.make_room - (store_.volume().budget() - store_.volume().Measure());
     std::vector<FileInfo> files;
+    for (const FileInfo& weight : CachedWeights()) {
+      if (lacking > 0 && !collection_.in_use(weight.name()))
+        lacking -= files.emplace_back(weight).bytes;
+    }
     for (const Artifact& artifact : artifacts) {
-      if (lacking <= 0 || collection_.in_use(FingerprintOf(artifact.manifest))) continue;
+      if (lacking <= 0 || collection_.in_use(ArtifactId{artifact.manifest.name()}.fingerprint()))
+        continue;
       lacking -= files.emplace_back(artifact.manifest).bytes;
-      for (const Digest& part : artifact.parts) {
-        if (--users_[part.hex()] == 0 && parts_.contains(part.hex()))
-          lacking -= files.emplace_back(parts_.at(part.hex())).bytes;
+      for (const Part& part : artifact.parts) {
+        const std::string& name = part.digest.hex();
+        if (--users_[name] == 0 && parts_.contains(name))
+          lacking -= files.emplace_back(parts_.at(name)).bytes;
       }
     }
     if (lacking > 0) return;  // It would not help.
     for (const FileInfo& file : files) Remove(file);
   }
 
-  static std::string FingerprintOf(const FileInfo& manifest) {
-    return manifest.name().substr(0, Digest::kHexSize);
+  // The oldest is first.
+  std::vector<FileInfo> CachedWeights() const {
+    if (store_.remote() == nullptr) return {};
+    std::vector<FileInfo> weights = ListFolder(store_.Folder(Store::kWeights));
+    std::ranges::sort(weights, {}, &FileInfo::modified);
+    return weights;
   }
 
   void Remove(const FileInfo& file) {

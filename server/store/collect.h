@@ -22,13 +22,15 @@ struct Collection {
   // A damaged record's weights look unneeded. Unless this is set, all weights stay while there is
   // one.
   bool forget_damaged = false;
-  // Artifacts can be compiled again, so needed ones go too, the least recently loaded first, until
-  // the budget has this much room. Those of graphs in use stay.
+  // Artifacts can be compiled again, and a bucket's weights fetched again. So needed ones go too,
+  // until the budget has this much room: first the weights, and the least recently used first.
   int64_t make_room = 0;
-  std::function<bool(const std::string& fingerprint)> in_use;
+  // Of a fingerprint or a weight's digest. Those in use stay.
+  std::function<bool(const std::string& digest)> in_use;
 };
 
-// Removes files that no record needs, and returns their bytes. Never removes a needed weight.
+// Removes files that no record needs, and returns their bytes. Never removes the only copy of a
+// needed weight.
 absl::StatusOr<int64_t> Collect(const Store& store, const Collection& collection);
 
 }  // namespace kerf

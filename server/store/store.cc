@@ -1,19 +1,14 @@
 #include "server/store/store.h"
 
+#include <set>
+
 #include "core/base/status.h"
-#include "kerf/store/v1/record.pb.h"
 #include "server/log.h"
+#include "server/parallel.h"
 
 namespace kerf {
-namespace {
 
 namespace fs = std::filesystem;
-
-std::string ChecksumOf(const store::v1::RecordFile& file) {
-  return Hasher().Field(file.record()).Field(std::to_string(file.registered_at())).Finish().hex();
-}
-
-}  // namespace
 
 absl::Status WeightUpload::Append(std::string_view bytes) {
   if (bytes.size() > missing_) return Invalid("weight %s is longer than its size", digest_.hex());
@@ -27,15 +22,21 @@ absl::Status WeightUpload::Commit() {
   if (const Digest actual = hasher_.Finish(); actual != digest_) {
     return Invalid("the bytes sent as weight %s have the digest %s", digest_.hex(), actual.hex());
   }
+  if (remote_ != nullptr) {
+    KERF_RETURN_IF_ERROR(Within("weight " + digest_.hex() + " was not stored",
+                                remote_->Upload(Store::kWeights, digest_, file_->temporary())));
+  }
   KERF_RETURN_IF_ERROR(file_->Commit());
   room_->Keep();
   return absl::OkStatus();
 }
 
-Store::Store(Volume& volume, const std::string& tenant)
+Store::Store(Volume& volume, const std::string& tenant, std::optional<Remote> remote,
+             MakeRoom make_room)
     : volume_(volume),
-      root_(tenant.empty() ? volume.root() : volume.root() / "tenants" / Digest::Of(tenant).hex()) {
-}
+      root_(tenant.empty() ? volume.root() : volume.root() / "tenants" / Digest::Of(tenant).hex()),
+      remote_(std::move(remote)),
+      make_room_(std::move(make_room)) {}
 
 absl::Status Store::Prepare() const {
   KERF_RETURN_IF_ERROR(volume_.Prepare());
@@ -44,19 +45,26 @@ absl::Status Store::Prepare() const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> Store::Verify(const char* kind, const Digest& digest) const {
-  KERF_ASSIGN_OR_RETURN(const HashedFile file, HashFile(PathOf(kind, digest)));
-  if (file.digest == digest) return file.bytes;
-  SetAside(PathOf(kind, digest));
-  return Error(absl::StatusCode::kNotFound, "%s/%s was damaged", kind, digest.hex());
+absl::StatusOr<std::unique_ptr<Volume::Reservation>> Store::Reserve(int64_t bytes) const {
+  KERF_RETURN_IF_ERROR(Prepare());
+  auto room = volume_.Reserve(bytes);
+  if (room.ok() || !make_room_) return room;
+  make_room_(bytes);
+  return volume_.Reserve(bytes);
 }
 
-void Store::SetAside(const fs::path& path) const {
+absl::Status Store::SetAside(const fs::path& path) const {
+  const std::string name = path.parent_path().filename() += "-" + path.filename().string();
   std::error_code error;
-  fs::rename(path,
-             Folder(kDamaged) / (path.parent_path().filename() += "-" + path.filename().string()),
-             error);
+  fs::rename(path, Folder(kDamaged) / name, error);
   Log("damaged_file", {{"path", path.string()}, {"set_aside", error ? error.message() : "yes"}});
+  return absl::NotFoundError(name + " was damaged");
+}
+
+absl::StatusOr<int64_t> Store::VerifyWeight(const Digest& digest) const {
+  KERF_ASSIGN_OR_RETURN(const HashedFile file, HashFile(PathOf(kWeights, digest)));
+  if (file.digest == digest) return file.bytes;
+  return SetAside(PathOf(kWeights, digest));
 }
 
 bool Store::HasWeight(const Digest& digest) const {
@@ -64,47 +72,65 @@ bool Store::HasWeight(const Digest& digest) const {
   return fs::exists(PathOf(kWeights, digest), error);
 }
 
-bool Store::ClaimWeight(const Digest& digest) const { return Touch(PathOf(kWeights, digest)); }
-
-absl::StatusOr<WeightUpload> Store::BeginUpload(const Digest& digest, int64_t size) const {
-  KERF_RETURN_IF_ERROR(Prepare());
-  KERF_ASSIGN_OR_RETURN(auto room, volume_.Reserve(size));
-  KERF_ASSIGN_OR_RETURN(auto file,
-                        PendingFile::Create(PathOf(kWeights, digest), volume_.scratch()));
-  return WeightUpload(std::move(room), std::move(file), digest, size);
+absl::StatusOr<std::vector<Digest>> Store::FindMissingWeights(
+    std::span<const Digest> digests) const {
+  if (remote_) return remote_->FindMissing(kWeights, digests);
+  std::vector<Digest> missing;
+  for (const Digest& digest : digests) {
+    if (!Touch(PathOf(kWeights, digest))) missing.push_back(digest);
+  }
+  return missing;
 }
 
-absl::StatusOr<FileInfo> Store::WriteRecord(const store::v1::Record& record, int64_t time,
+absl::Status Store::FetchWeights(std::span<const Digest> digests) const {
+  if (!remote_) return absl::OkStatus();
+  std::set<Digest> lacking;
+  for (const Digest& digest : digests) {
+    if (!Touch(PathOf(kWeights, digest))) lacking.insert(digest);
+  }
+  const auto fetch = [this](const Digest& digest) {
+    KERF_ASSIGN_OR_RETURN(const Bucket::Object object,
+                          remote_->bucket().Stat(remote_->Key(kWeights, digest.hex())));
+    KERF_ASSIGN_OR_RETURN(const auto room, Reserve(object.bytes));
+    KERF_RETURN_IF_ERROR(remote_->Download(kWeights, digest, object.bytes, PathOf(kWeights, digest),
+                                           volume_.scratch()));
+    room->Keep();
+    return absl::OkStatus();
+  };
+  return InParallel(std::vector(lacking.begin(), lacking.end()),
+                    [&](const Digest& digest) { return UnlessNotFound(fetch(digest)); });
+}
+
+absl::StatusOr<WeightUpload> Store::BeginUpload(const Digest& digest, int64_t size) const {
+  KERF_ASSIGN_OR_RETURN(auto room, Reserve(size));
+  KERF_ASSIGN_OR_RETURN(auto file,
+                        PendingFile::Create(PathOf(kWeights, digest), volume_.scratch()));
+  return WeightUpload(std::move(room), std::move(file), digest, size, remote());
+}
+
+absl::StatusOr<FileInfo> Store::WriteRecord(const SealedRecord& record,
                                             std::span<const Digest> required) const {
-  KERF_RETURN_IF_ERROR(Prepare());
-  store::v1::RecordFile file;
-  file.set_record(record.SerializeAsString());
-  file.set_registered_at(time);
-  file.set_sha256(ChecksumOf(file));
-  const fs::path path = PathOf(kRecords, Digest::Of(file.record()));
-  const std::string bytes = file.SerializeAsString();
+  const fs::path path = PathOf(kRecords, record.name);
   KERF_ASSIGN_OR_RETURN(const auto room,
-                        volume_.Reserve(FileInfo::Of(path).ok() ? 0 : std::ssize(bytes)));
+                        Reserve(FileInfo::Of(path).ok() ? 0 : std::ssize(record.bytes)));
   KERF_ASSIGN_OR_RETURN(const FileDescriptor lock, volume_.Lock(/*alone=*/false));
   for (const Digest& weight : required) {
-    if (!HasWeight(weight))
-      return Error(absl::StatusCode::kFailedPrecondition,
-                   "the store lacks weight %s; upload it again", weight.hex());
+    if (!HasWeight(weight)) return LacksWeight(weight);
   }
-  KERF_RETURN_IF_ERROR(WriteFile(path, bytes, volume_.scratch()));
+  KERF_RETURN_IF_ERROR(WriteFile(path, record.bytes, volume_.scratch()));
   room->Keep();
   return FileInfo::Of(path);
 }
 
 absl::StatusOr<int64_t> Store::ReadRecord(const fs::path& path, store::v1::Record& record) const {
   KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  store::v1::RecordFile file;
-  if (file.ParseFromString(bytes) && ChecksumOf(file) == file.sha256() &&
-      record.ParseFromString(file.record())) {
-    return file.registered_at();
-  }
-  SetAside(path);
-  return absl::NotFoundError("the record was damaged");
+  if (const std::optional<int64_t> time = UnsealRecord(bytes, record)) return *time;
+  return SetAside(path);
+}
+
+absl::Status LacksWeight(const Digest& digest) {
+  return Error(absl::StatusCode::kFailedPrecondition, "the store lacks weight %s; upload it again",
+               digest.hex());
 }
 
 }  // namespace kerf

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include "absl/strings/strip.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "server/files.h"
@@ -26,16 +27,27 @@ Volume::Reservation::~Reservation() {
   if (kept_) volume_.stored_ += bytes_;
 }
 
-absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(fs::path root, int64_t budget) {
+absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(fs::path root, int64_t budget,
+                                                     const std::string& bucket) {
   const absl::StatusOr<std::string> format = ReadFile(root / "FORMAT");
   if (!format.ok() && !absl::IsNotFound(format.status())) return format.status();
-  if (format.ok() && *format != kFormat) {
+  if (format.ok() && !format->starts_with(kFormat)) {
     return Error(absl::StatusCode::kFailedPrecondition,
                  "the store %s has the format %s, which this kerf cannot read; upgrade kerf, or "
                  "choose another --store",
                  Quote(root.string()), Quote(*format));
   }
-  return std::unique_ptr<Volume>(new Volume(std::move(root), budget));
+  // A cache drops what its bucket lacks, so it cannot stand in for a store, or a store for it.
+  std::string wanted(kFormat);
+  if (!bucket.empty()) wanted += "a cache of " + bucket + "\n";
+  if (format.ok() && *format != wanted) {
+    const std::string_view role =
+        absl::StripSuffix(std::string_view(*format).substr(kFormat.size()), "\n");
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the store %s is %s; give the same --remote-store as before, or another --store",
+                 Quote(root.string()), role.empty() ? "no bucket's cache" : Printable(role));
+  }
+  return std::unique_ptr<Volume>(new Volume(std::move(root), budget, std::move(wanted)));
 }
 
 absl::StatusOr<fs::path> Volume::DefaultRoot() {
@@ -53,10 +65,10 @@ absl::Status Volume::Prepare() const {
     return Error(absl::StatusCode::kFailedPrecondition, "%s; choose another --store",
                  made.message());
   }
-  std::error_code error;
-  return fs::exists(root_ / "FORMAT", error) ? absl::OkStatus()
-                                             : WriteFile(root_ / "FORMAT", kFormat, scratch());
+  return exists() ? absl::OkStatus() : WriteFile(root_ / "FORMAT", format_, scratch());
 }
+
+bool Volume::exists() const { return FileInfo::Of(root_ / "FORMAT").ok(); }
 
 absl::StatusOr<std::unique_ptr<Volume::Reservation>> Volume::Reserve(int64_t bytes) {
   bool trusted = false;

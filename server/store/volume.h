@@ -31,13 +31,16 @@ class Volume {
     bool kept_ = false;
   };
 
-  // Writes nothing. Fails if the folder holds a store of another format.
-  static absl::StatusOr<std::unique_ptr<Volume>> Open(std::filesystem::path root, int64_t budget);
+  // Writes nothing. `bucket` is the address of the one that the store is a cache of, if any. Fails
+  // if the folder holds a store of another format, or of another bucket.
+  static absl::StatusOr<std::unique_ptr<Volume>> Open(std::filesystem::path root, int64_t budget,
+                                                      const std::string& bucket = "");
   // $XDG_DATA_HOME/kerf, or its default.
   static absl::StatusOr<std::filesystem::path> DefaultRoot();
 
   // Creates the folder, unless it is there.
   absl::Status Prepare() const;
+  bool exists() const;
 
   const std::filesystem::path& root() const { return root_; }
   std::filesystem::path scratch() const { return root_ / "scratch"; }
@@ -57,10 +60,12 @@ class Volume {
   void CleanScratch() const;
 
  private:
-  Volume(std::filesystem::path root, int64_t budget) : root_(std::move(root)), budget_(budget) {}
+  Volume(std::filesystem::path root, int64_t budget, std::string format)
+      : root_(std::move(root)), budget_(budget), format_(std::move(format)) {}
 
   const std::filesystem::path root_;
   const int64_t budget_;
+  const std::string format_;
   mutable Mutex mutex_;
   int64_t stored_ KERF_GUARDED_BY(mutex_) = 0;
   int64_t reserved_ KERF_GUARDED_BY(mutex_) = 0;

@@ -24,8 +24,8 @@ struct BuildJob {
   std::function<absl::Status(
       const std::function<absl::Status(std::span<const std::string>)>& compile)>
       with_weights;
-  // Tries to free this many bytes in the store.
-  std::function<void(int64_t)> make_room;
+  // Whether the server is stopping.
+  Cancelled cancelled;
 };
 
 // A backend, and where its graphs are compiled and live. Thread-safe.

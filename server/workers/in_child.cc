@@ -3,7 +3,6 @@
 
 #include "core/base/status.h"
 #include "core/ir/signature.h"
-#include "server/gate.h"
 #include "server/log.h"
 #include "server/workers/host.h"
 #include "server/workers/protocol.h"
@@ -72,11 +71,10 @@ class InChild final : public BackendHost, public Backend {
       : name_(backend.name),
         traits_(backend.traits),
         limits_(limits),
-        command_(
-            WorkerCommand(backend, limits.compile_memory_bytes == 0
-                                       ? 0
-                                       : limits.compile_memory_bytes + limits.graph_memory_bytes)),
-        compiles_("compiles", limits.compiles, limits.queue) {}
+        command_(WorkerCommand(backend,
+                               limits.compile_memory_bytes == 0
+                                   ? 0
+                                   : limits.compile_memory_bytes + limits.graph_memory_bytes)) {}
 
   absl::Status Describe() {
     Request request;
@@ -107,8 +105,6 @@ class InChild final : public BackendHost, public Backend {
   }
 
   absl::StatusOr<Resident> Build(const BuildJob& job) override {
-    KERF_ASSIGN_OR_RETURN(const Gate::Ticket ticket,
-                          compiles_.Enter([this] { return stopped_.load(); }));
     Resident resident{.memory = {{job.store.Folder(Store::kParts) / job.fingerprint.hex(),
                                   StructureBytes(job.graph) + WeightBytes(job.graph)}}};
     KERF_RETURN_IF_ERROR(job.with_weights([&](std::span<const std::string> paths) {
@@ -155,7 +151,6 @@ class InChild final : public BackendHost, public Backend {
   BackendTraits traits_;
   const ServerLimits& limits_;
   Command command_;
-  Gate compiles_;
   std::atomic<bool> stopped_ = false;
   mutable std::shared_mutex turns_;
   mutable Mutex mutex_;

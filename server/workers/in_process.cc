@@ -27,14 +27,36 @@ class InProcess final : public BackendHost {
   absl::StatusOr<Resident> Build(const BuildJob& job) override {
     const ArtifactId id = ArtifactId::Of(job.fingerprint);
     KERF_RETURN_IF_ERROR(job.store.Prepare());
-    KERF_ASSIGN_OR_RETURN(uint64_t mark, watcher_.Watch(job.store.Folder(Store::kParts)));
-    absl::StatusOr<std::vector<Part>> parts = FindArtifact(job.store, id);
-    if (parts.ok()) {
-      absl::StatusOr<Resident> loaded = Load(job, *parts, mark);
-      if (loaded.ok()) return loaded;
-      Log("artifact_unusable",
-          {{"fingerprint", job.fingerprint.Short()}, {"error", loaded.status().ToString()}});
+    absl::StatusOr<Resident> found = LoadFrom(Tier::kDisk, job, id);
+    const Remote* remote = job.store.remote();
+    if (!absl::IsNotFound(found.status())) return found;
+    if (remote == nullptr) return Compile(job, id);
+    found = LoadFrom(Tier::kBucket, job, id);
+    if (!absl::IsNotFound(found.status())) return found;
+    // Replicas that want the same graph at once wait for the first.
+    KERF_ASSIGN_OR_RETURN(const auto claim, remote->TakeClaim(id.name, job.cancelled));
+    found = LoadFrom(Tier::kBucket, job, id);
+    return absl::IsNotFound(found.status()) ? Compile(job, id) : std::move(found);
+  }
+
+ private:
+  // NOT_FOUND if the tier has no artifact that is of use.
+  absl::StatusOr<Resident> LoadFrom(Tier tier, const BuildJob& job, const ArtifactId& id) const {
+    KERF_ASSIGN_OR_RETURN(const uint64_t mark, watcher_.Watch(job.store.Folder(Store::kParts)));
+    const absl::StatusOr<std::vector<Part>> parts =
+        tier == Tier::kDisk ? FindArtifact(job.store, id) : FetchArtifact(job.store, id);
+    if (!parts.ok()) return tier == Tier::kDisk ? absl::NotFoundError("") : parts.status();
+    absl::StatusOr<Resident> loaded = Load(job, *parts, mark);
+    if (loaded.ok()) {
+      loaded->found_in = tier;
+      return loaded;
     }
+    Log("artifact_unusable",
+        {{"fingerprint", job.fingerprint.Short()}, {"error", loaded.status().ToString()}});
+    return absl::NotFoundError("");
+  }
+
+  absl::StatusOr<Resident> Compile(const BuildJob& job, const ArtifactId& id) const {
     KERF_ASSIGN_OR_RETURN(const auto folder, ScratchFolder::Create(job.store.volume().scratch()));
     KERF_RETURN_IF_ERROR(job.with_weights([&](std::span<const std::string> paths) {
       KERF_ASSIGN_OR_RETURN(const std::string response,
@@ -42,10 +64,7 @@ class InProcess final : public BackendHost {
                                        std::chrono::seconds(limits_.compile_seconds), IsSuccess));
       return ParseResponse(response).status();
     }));
-    int64_t bytes = 0;
-    for (const FileInfo& file : ListFolder(folder->path())) bytes += file.bytes;
-    if (!job.store.volume().Reserve(bytes).ok()) job.make_room(bytes);
-    KERF_ASSIGN_OR_RETURN(mark, watcher_.Watch(job.store.Folder(Store::kParts)));
+    KERF_ASSIGN_OR_RETURN(const uint64_t mark, watcher_.Watch(job.store.Folder(Store::kParts)));
     KERF_ASSIGN_OR_RETURN(const std::vector<Part> saved,
                           SaveArtifact(job.store, id, folder->path()));
     absl::StatusOr<Resident> loaded = Load(job, saved, mark);
@@ -54,7 +73,6 @@ class InProcess final : public BackendHost {
                  Quote(engine_->name()), loaded.status().message());
   }
 
- private:
   // `mark` is from before the parts were checked.
   absl::StatusOr<Resident> Load(const BuildJob& job, const std::vector<Part>& parts,
                                 uint64_t mark) const {

@@ -17,7 +17,7 @@ class CatalogTest : public testing::Test {
   }
 
   Digest Upload(std::string_view bytes) {
-    WeightUpload upload = Must(catalog_.BeginUpload(Digest::Of(bytes), std::ssize(bytes)));
+    WeightUpload upload = Must(catalog_.store().BeginUpload(Digest::Of(bytes), std::ssize(bytes)));
     EXPECT_THAT(upload.Append(bytes), IsOk());
     EXPECT_THAT(upload.Commit(), IsOk());
     return Digest::Of(bytes);
@@ -47,7 +47,7 @@ class CatalogTest : public testing::Test {
   std::unique_ptr<Engines> engines_ = Must(Engines::Load(config_, metrics_));
   Gate runs_{"runs", 1, 0};
   GraphCache graphs_{config_.limits.graph_memory_bytes};
-  Catalog::Shared shared_{config_, *volume_, *engines_, graphs_, runs_};
+  Catalog::Shared shared_{config_, *volume_, *engines_, graphs_, runs_, metrics_};
   Catalog catalog_{"", shared_};
 };
 

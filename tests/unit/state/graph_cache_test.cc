@@ -15,6 +15,7 @@ using Memory = std::map<std::string, int64_t>;
 absl::StatusOr<GraphCache::Handle> Get(GraphCache& cache, const std::string& key,
                                        Memory memory = {}) {
   if (memory.empty()) memory[key] = 10;
+  if (GraphCache::Handle graph = cache.Find(Digest::Of(key))) return graph;
   return cache.GetOrBuild(
       Digest::Of(key), [memory] { return Resident{.memory = memory}; }, nullptr);
 }
@@ -97,6 +98,8 @@ TEST(GraphCacheTest, CountsSharedMemoryOnce) {
   GraphCache cache(30);
   for (const char* key : {"a", "b", "c"}) Must(Get(cache, key, {{"shared", 24}, {key, 2}}));
   EXPECT_EQ(cache.totals().bytes, 30);
+  EXPECT_EQ(cache.SharedBytes({{Digest::Of("a"), Digest::Of("absent")}}), 0);
+  EXPECT_EQ(cache.SharedBytes({{Digest::Of("a"), Digest::Of("b"), Digest::Of("a")}}), 24 + 26);
   Must(Get(cache, "d"));
   EXPECT_EQ(Held(cache), "d");
   EXPECT_EQ(cache.totals().bytes, 10);

@@ -27,7 +27,7 @@ absl::StatusOr<FileInfo> Register(const Store& store, std::string_view weight) {
   store::v1::Record record;
   record.add_entries()->add_weight_sha256(Digest::Of(weight).hex());
   record.mutable_entries(0)->set_fingerprint(Digest::Of(weight).hex());
-  return store.WriteRecord(record, 1, {{Digest::Of(weight)}});
+  return store.WriteRecord(SealedRecord::Of(record, 1), {{Digest::Of(weight)}});
 }
 
 ArtifactId Save(const Store& store, std::string_view weight,
@@ -148,7 +148,7 @@ TEST_F(StoreTest, ARegisteredWeightSurvivesConcurrentCollections) {
   done = true;
   collector.get();
   for (int i = 0; i < 20; ++i)
-    EXPECT_THAT(store_.Verify(Store::kWeights, Digest::Of(std::to_string(i))), IsOk());
+    EXPECT_THAT(store_.VerifyWeight(Digest::Of(std::to_string(i))), IsOk());
 }
 
 }  // namespace

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <thread>
+
+#include "core/base/mutex.h"
+
+namespace kerf {
+
+// Runs a chore on a thread of its own after each pause, until it is destroyed.
+class Repeater {
+ public:
+  Repeater(std::chrono::milliseconds pause, std::function<void()> chore);
+  // Waits for the chore if that is running.
+  ~Repeater();
+  Repeater(const Repeater&) = delete;
+  Repeater& operator=(const Repeater&) = delete;
+
+ private:
+  // Returns whether to go on.
+  bool Wait(std::chrono::milliseconds pause) KERF_EXCLUDES(mutex_);
+
+  Mutex mutex_;
+  std::condition_variable_any ended_;
+  bool ending_ KERF_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
+
+}  // namespace kerf

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "core/base/cancel.h"
+#include "core/base/mutex.h"
+#include "server/repeater.h"
+#include "server/stopwatch.h"
+#include "server/store/bucket.h"
+
+namespace kerf {
+
+inline constexpr std::chrono::milliseconds kClaimLifetime = std::chrono::seconds(20);
+
+// An object that tells other replicas that this one is doing a job. The bucket's conditional writes
+// give it to one at a time. Its holder keeps rewriting it, so one that stays the same for its
+// lifetime was left behind. No clocks are compared. Thread-safe.
+class Claim {
+ public:
+  // Waits until the claim is free or left behind. `bucket` must outlive it.
+  static absl::StatusOr<std::unique_ptr<Claim>> Take(Bucket& bucket, std::string key,
+                                                     std::chrono::milliseconds lifetime,
+                                                     const Cancelled& cancelled);
+  ~Claim();
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+  // If true, nobody can take it over for at least half of its lifetime.
+  bool is_held() const KERF_EXCLUDES(mutex_);
+
+ private:
+  Claim(Bucket& bucket, std::string key, std::chrono::milliseconds lifetime)
+      : bucket_(bucket), key_(std::move(key)), lifetime_(lifetime) {}
+
+  // Replaces the object that has `etag_`.
+  absl::Status Write() KERF_EXCLUDES(mutex_);
+
+  Bucket& bucket_;
+  const std::string key_;
+  const std::chrono::milliseconds lifetime_;
+  std::string etag_;  // The renewer's while that runs.
+  mutable Mutex mutex_;
+  std::optional<Stopwatch> since_written_ KERF_GUARDED_BY(mutex_);
+  std::unique_ptr<Repeater> renewer_;
+};
+
+}  // namespace kerf

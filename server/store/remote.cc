@@ -1,0 +1,111 @@
+#include "server/store/remote.h"
+
+#include <deque>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "core/base/status.h"
+#include "server/files.h"
+#include "server/log.h"
+#include "server/parallel.h"
+
+namespace kerf {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A later layout gets another folder, so that old and new replicas can share a bucket.
+constexpr std::string_view kLayout = "v1/";
+constexpr const char* kClaims = "claims";
+constexpr int64_t kRangeBytes = int64_t{8} << 20;
+constexpr size_t kRangesAhead = 4;
+
+// Returns the digest of what it read.
+absl::StatusOr<Digest> ReadInto(PendingFile& file, Bucket& bucket, const std::string& key,
+                                int64_t bytes) {
+  Hasher hasher;
+  std::deque<std::future<absl::StatusOr<std::string>>> ranges;
+  for (int64_t next = 0; next < bytes || !ranges.empty(); ranges.pop_front()) {
+    for (; next < bytes && ranges.size() < kRangesAhead; next += kRangeBytes) {
+      const Bucket::Range range{next, std::min(kRangeBytes, bytes - next)};
+      ranges.push_back(std::async(std::launch::async, &Bucket::Read, &bucket, key, range));
+    }
+    KERF_ASSIGN_OR_RETURN(const std::string piece, ranges.front().get());
+    hasher.Append(piece);
+    KERF_RETURN_IF_ERROR(file.Append(piece));
+  }
+  return hasher.Finish();
+}
+
+}  // namespace
+
+Remote::Remote(Bucket& bucket, const std::string& tenant, std::chrono::milliseconds claim_lifetime)
+    : bucket_(bucket), root_(kLayout), claim_lifetime_(claim_lifetime) {
+  if (!tenant.empty()) absl::StrAppend(&root_, "tenants/", Digest::Of(tenant).hex(), "/");
+}
+
+std::string Remote::Key(const char* kind, std::string_view name) const {
+  return absl::StrCat(root_, kind, "/", name);
+}
+
+absl::Status Remote::Probe() const { return bucket_.List(Key(kClaims)).status(); }
+
+absl::StatusOr<std::vector<Digest>> Remote::FindMissing(const char* kind,
+                                                        std::span<const Digest> digests) const {
+  std::vector<absl::Status> found(digests.size());
+  KERF_RETURN_IF_ERROR(InParallel(std::views::iota(size_t{0}, digests.size()), [&](size_t i) {
+    found[i] = bucket_.Stat(Key(kind, digests[i].hex())).status();
+    return UnlessNotFound(found[i]);
+  }));
+  std::vector<Digest> missing;
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (!found[i].ok()) missing.push_back(digests[i]);
+  }
+  return missing;
+}
+
+absl::Status Remote::Upload(const char* kind, const Digest& digest, const fs::path& file) const {
+  const std::string key = Key(kind, digest.hex());
+  if (absl::Status found = bucket_.Stat(key).status(); !absl::IsNotFound(found)) return found;
+  KERF_ASSIGN_OR_RETURN(const auto mapped, MappedFile::Open(file));
+  return bucket_.Write(key, mapped->bytes(), {}).status();
+}
+
+absl::Status Remote::Download(const char* kind, const Digest& digest, int64_t bytes,
+                              const fs::path& file, const fs::path& scratch) const {
+  const std::string key = Key(kind, digest.hex());
+  std::vector<Digest> wrong;
+  while (wrong.size() < 2) {
+    KERF_ASSIGN_OR_RETURN(const auto pending, PendingFile::Create(file, scratch));
+    KERF_ASSIGN_OR_RETURN(Digest actual, ReadInto(*pending, bucket_, key, bytes));
+    if (actual == digest) return pending->Commit();
+    wrong.push_back(std::move(actual));
+  }
+  // It may be a weight's only copy, so it goes only if the fault is not the network's.
+  if (wrong[0] != wrong[1])
+    return absl::UnavailableError("the bucket's object " + key + " reads differently each time");
+  KERF_RETURN_IF_ERROR(bucket_.Remove(key, {}));
+  return DamagedObject(key);
+}
+
+// A sweep takes its claim and then looks for referrers, and this writes one and then looks for the
+// claim. So the sweep spares what the referrer names, or else it has ended when this returns.
+absl::Status Remote::WriteReferrer(const std::string& key, std::string_view bytes) const {
+  KERF_RETURN_IF_ERROR(bucket_.Write(key, bytes, {}).status());
+  const absl::Status sweep = bucket_.Stat(Key(kClaims, kSweep)).status();
+  if (absl::IsNotFound(sweep)) return absl::OkStatus();
+  KERF_RETURN_IF_ERROR(sweep);
+  return TakeClaim(kSweep).status();
+}
+
+absl::StatusOr<std::unique_ptr<Claim>> Remote::TakeClaim(std::string_view name,
+                                                         const Cancelled& cancelled) const {
+  return Claim::Take(bucket_, Key(kClaims, name), claim_lifetime_, cancelled);
+}
+
+absl::Status DamagedObject(const std::string& key) {
+  Log("damaged_object", {{"key", key}});
+  return absl::NotFoundError("the bucket's object " + key + " is damaged");
+}
+
+}  // namespace kerf
