@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/answers.h"
 #include "core/base/dtype.h"
 
 namespace kerf {
@@ -24,6 +25,9 @@ struct BackendTraits {
   std::set<DType> dtypes;
   // The most bytes of weights in one graph.
   int64_t max_graph_bytes = std::numeric_limits<int64_t>::max();
+  // The most inputs, weights and outputs of one graph. ONNX Runtime's checks and compiles take time
+  // with the square of a graph's width.
+  int64_t max_graph_tensors = 4096;
 };
 
 // What the compiler needs of a backend. Implementations are thread-safe.
@@ -44,6 +48,12 @@ class Backend {
   virtual absl::StatusOr<std::string> InferTypes(std::string_view /*model*/) const {
     return absl::UnimplementedError("it does not infer types");
   }
+
+  // What the compiler remembers of Supports, which must say the same each time.
+  Answers& answers() const { return answers_; }
+
+ private:
+  mutable Answers answers_;
 };
 
 }  // namespace kerf

@@ -60,7 +60,7 @@ absl::StatusOr<Converted> ConvertCaffe2(std::string_view net, const TransformOpt
   Converted result;
   KERF_ASSIGN_OR_RETURN(result.analysis, Analyze({ModelFormat::kNetDef, net}, options, {}));
   const Graph& graph = result.analysis.graph;
-  Oracle oracle({{&judge, BackendTraits()}});
+  const Oracle oracle({{&judge, {.max_graph_tensors = kUnbounded}}});
   const std::array<int, 1> only_backend = {0};
   const PlacementRules rules{result.analysis.blocked, result.analysis.gaps, only_backend,
                              /*offload_lookups=*/true};

@@ -3,7 +3,6 @@
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
-#include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 #include "core/model.h"
 #include "kerf/payload/v1/payload.pb.h"
@@ -59,7 +58,9 @@ absl::StatusOr<Payload> Payload::Parse(std::string_view bytes) {
   return payload;
 }
 
-std::string Payload::Serialize() const {
+std::string Payload::Serialize() const { return WriteModel(graph) + Trailer(); }
+
+std::string Payload::Trailer() const {
   payload::v1::Trailer trailer;
   payload::v1::Ids& ids = *trailer.mutable_ids();
   ids.set_format(kFormat);
@@ -74,7 +75,7 @@ std::string Payload::Serialize() const {
     weight.set_name(name);
     weight.set_sha256(digest.hex());
   }
-  return WriteModel(graph) + trailer.SerializeAsString();
+  return trailer.SerializeAsString();
 }
 
 Signature Payload::signature() const {
@@ -90,7 +91,7 @@ absl::Status CheckId(std::string_view what, std::string_view id) {
 
 Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
   Hasher hasher;
-  hasher.Field(PrintGraph(Anonymized(graph))).Field(backend.name()).Field(backend.version());
+  hasher.Field(PrintAnonymized(graph)).Field(backend.name()).Field(backend.version());
   hasher.Field(backend.traits().fixed_shapes ? "fixed" : "dynamic");
   for (const Digest& weight : weights) hasher.Field(weight.hex());
   return hasher.Finish();

@@ -21,6 +21,8 @@ struct Payload {
   static bool Recognizes(std::string_view bytes);
   static absl::StatusOr<Payload> Parse(std::string_view bytes);
   std::string Serialize() const;
+  // All of that but the graph, which goes before it.
+  std::string Trailer() const;
   Signature signature() const;
 
   std::string model_id;

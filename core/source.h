@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "core/backend.h"
 #include "core/options.h"
+#include "core/pass_clock.h"
 #include "core/passes/infer_shapes.h"
 #include "core/passes/label.h"
 #include "core/passes/plan.h"
@@ -28,6 +29,7 @@ struct Analysis {
   std::vector<bool> blocked;
   ShapeGaps gaps;
   std::vector<std::string> warnings;
+  PassClock clock;
   // If the options ask for it: file names, and the text of the graph after each pass.
   std::vector<std::pair<std::string, std::string>> dumps;
 };

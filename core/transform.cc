@@ -82,22 +82,27 @@ absl::StatusOr<std::unique_ptr<Source>> Open(const SerializedNet& net,
                                           : caffe2::OpenSource(net.bytes, options);
 }
 
-absl::StatusOr<Analysis> Analyze(Source& source, const TransformOptions& options,
-                                 std::span<const Backend* const> backends) {
-  Analysis analysis;
+// Returns the source, for the passes that follow.
+absl::StatusOr<std::unique_ptr<Source>> Analyze(const SerializedNet& net,
+                                                const TransformOptions& options,
+                                                std::span<const Backend* const> backends,
+                                                Analysis& analysis) {
   const Graph& graph = analysis.graph;
-  KERF_RETURN_IF_ERROR(source.Import(analysis));
+  KERF_ASSIGN_OR_RETURN(std::unique_ptr<Source> source, Open(net, options));
+  KERF_RETURN_IF_ERROR(source->Import(analysis));
   KERF_RETURN_IF_ERROR(CheckAfter("import", Verify(graph)));
   if (options.debug) analysis.dumps.emplace_back("1-ssa.txt", PrintGraph(graph));
+  analysis.clock.End("import");
   KERF_ASSIGN_OR_RETURN(analysis.blocked,
                         ResolveBlocklist(graph, analysis.source_ops, options.blocklist));
-  KERF_RETURN_IF_ERROR(source.InferShapes(backends, analysis));
+  KERF_RETURN_IF_ERROR(source->InferShapes(backends, analysis));
   KERF_RETURN_IF_ERROR(CheckLimits(graph, options.limits));
   KERF_RETURN_IF_ERROR(CheckAfter("shape inference", Verify(graph)));
   if (!graph.is_onnx()) KERF_RETURN_IF_ERROR(CheckAfter("shape inference", VerifyShapes(graph)));
   if (options.debug) analysis.dumps.emplace_back("2-shapes.txt", PrintGraph(graph));
   WarnOfIdleBlocks(options.blocklist, analysis);
-  return analysis;
+  analysis.clock.End("shapes");
+  return source;
 }
 
 absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
@@ -112,12 +117,13 @@ absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
   }
   // Backends see single ops first and whole partitions second, never a weight's contents, so the
   // plan does not depend on what a store holds.
-  Oracle oracle(std::move(targets));
+  const Oracle oracle(std::move(targets));
   const PlacementRules rules{analysis.blocked, analysis.gaps, chosen, options.offload_lookups};
   KERF_ASSIGN_OR_RETURN(Placement placement, PlaceOps(graph, rules, oracle));
   if (options.debug) {
     analysis.dumps.emplace_back("3-placement.txt", PrintPlacement(graph, placement, backends));
   }
+  analysis.clock.End("place");
   KERF_ASSIGN_OR_RETURN(Plan plan,
                         MakePlan(graph, std::move(placement), options,
                                  std::bind_front(&Source::CheckCrossesEdge, &source), oracle));
@@ -126,11 +132,16 @@ absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
 
   for (size_t i = 0; i < plan.partitions.size(); ++i) {
     Graph& lowered = plan.partitions[i].lowered.graph;
-    if (options.adjust_batch_ops) lowered = AtBounds(lowered);
+    if (options.adjust_batch_ops) {
+      lowered = AtBounds(std::move(lowered));
+      plan.partitions[i].structure = StructureOf(lowered).hex();
+    }
     if (options.debug) {
       analysis.dumps.emplace_back(absl::StrCat("5-partition-", i, ".txt"), PrintGraph(lowered));
     }
   }
+  WarnOfLosses(plan, analysis);
+  analysis.clock.End("cut");
   return plan;
 }
 
@@ -138,34 +149,34 @@ absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
 
 absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOptions& options,
                                  std::span<const Backend* const> backends) {
-  KERF_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, Open(net, options));
-  return Analyze(*source, options, backends);
+  Analysis analysis;
+  KERF_RETURN_IF_ERROR(Analyze(net, options, backends, analysis).status());
+  return analysis;
 }
 
 absl::StatusOr<Transformed> Rehearse(const SerializedNet& net, const TransformOptions& options,
                                      std::span<const Backend* const> backends) {
-  KERF_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, Open(net, options));
   Transformed result;
-  KERF_ASSIGN_OR_RETURN(result.analysis, Analyze(*source, options, backends));
+  KERF_ASSIGN_OR_RETURN(const auto source, Analyze(net, options, backends, result.analysis));
   KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, result.analysis, options, backends));
-  WarnOfLosses(result.plan, result.analysis);
   return result;
 }
 
 absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformOptions& options,
                                       std::span<const Backend* const> backends) {
-  KERF_ASSIGN_OR_RETURN(const std::unique_ptr<Source> source, Open(net, options));
   Transformed result;
   Analysis& analysis = result.analysis;
-  KERF_ASSIGN_OR_RETURN(analysis, Analyze(*source, options, backends));
+  KERF_ASSIGN_OR_RETURN(const auto source, Analyze(net, options, backends, analysis));
   result.model_id = ModelIdOf(*source, analysis, options);
   KERF_RETURN_IF_ERROR(CheckId("model_id", result.model_id));
   if (!options.affinity.empty()) KERF_RETURN_IF_ERROR(CheckId("affinity", options.affinity));
+  analysis.clock.End("label");
   KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, analysis, options, backends));
-  WarnOfLosses(result.plan, analysis);
   LabelPartitions(analysis.graph, result.plan, result.model_id, analysis.digests, options,
                   backends);
+  analysis.clock.End("label");
   KERF_ASSIGN_OR_RETURN(result.net, source->Export(result.plan, analysis));
+  analysis.clock.End("export");
   return result;
 }
 

@@ -26,7 +26,9 @@ std::optional<Digest> Digest::Parse(std::string_view hex) {
 }
 
 Hasher::Hasher() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  Require(context_ != nullptr && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
+  // Given EVP_sha256(), OpenSSL would look this up each time, which takes longer than a short text.
+  static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  Require(context_ != nullptr && EVP_DigestInit_ex(context_.get(), kSha256, nullptr) == 1);
 }
 
 Hasher& Hasher::Append(std::string_view bytes) {
@@ -42,6 +44,7 @@ Digest Hasher::Finish() {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> raw{};
   Require(EVP_DigestFinal_ex(context_.get(), raw.data(), nullptr) == 1);
   std::string hex;
+  hex.reserve(Digest::kHexSize);
   for (const unsigned char byte : raw) {
     hex += kHexDigits[byte / 16];
     hex += kHexDigits[byte % 16];

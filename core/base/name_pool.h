@@ -11,6 +11,8 @@ namespace kerf {
 // Hands out names that differ from each other and from the reserved ones.
 class NamePool {
  public:
+  explicit NamePool(size_t expected = 0) { last_suffix_.reserve(expected); }
+
   void Reserve(std::string_view name) { last_suffix_.try_emplace(name, 0); }
 
   // `wanted` if it is free, else the first free of `wanted`_1, `wanted`_2 and so on.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "core/caffe2/adjust_batch.h"
 #include "core/caffe2/arguments.h"
 #include "core/caffe2/init_net.h"
@@ -26,18 +27,18 @@ void SetPosition(OperatorDef& op, int position) {
 // Follows which value each blob holds as the ops are written.
 class Exporter {
  public:
-  Exporter(const NetDef& source, const Graph& graph, const Plan& plan,
-           const TransformOptions& options)
-      : source_(source),
-        graph_(graph),
+  Exporter(NetDef& net, const Graph& graph, const Plan& plan, const TransformOptions& options)
+      : graph_(graph),
         plan_(plan),
         options_(options),
-        net_(source),
+        net_(net),
+        source_(*google::protobuf::Arena::Create<NetDef>(net.GetArena())),
         writer_(net_, graph),
         adjuster_(graph, writer_),
         blob_of_(graph.values().size()),
         reads_left_(graph.values().size()) {
-    net_.clear_op();
+    source_.mutable_op()->Swap(net_.mutable_op());
+    value_in_.reserve(graph.values().size());
     for (const ValueId id : graph.inputs()) Store(id, graph.value(id).name);
     for (const ValueId id : graph.weights()) Store(id, graph.value(id).name);
     for (const ValueId id : graph.outputs()) ++reads_left_[id];
@@ -49,7 +50,7 @@ class Exporter {
     }
   }
 
-  NetDef Export() && {
+  void Export() && {
     for (const Step& step : plan_.steps) {
       if (step.partition) {
         AppendPartition(plan_.partitions[step.index]);
@@ -59,7 +60,6 @@ class Exporter {
     }
     for (const ValueId id : graph_.outputs()) BringHome(id);
     if (options_.hold_weights) UndeclareUnusedWeights();
-    return std::move(net_);
   }
 
  private:
@@ -67,7 +67,7 @@ class Exporter {
     for (const ValueId id : node.inputs) BringHome(id);
     for (const ValueId id : node.inputs) --reads_left_[id];
     for (const ValueId id : node.outputs) Vacate(graph_.value(id).name);
-    OperatorDef& op = *net_.add_op() = source_.op(node.position);
+    OperatorDef& op = *net_.add_op() = std::move(*source_.mutable_op(node.position));
     SetPosition(op, node.position);
     for (const ValueId id : node.outputs) Store(id, graph_.value(id).name);
   }
@@ -109,7 +109,7 @@ class Exporter {
   }
 
   void UndeclareUnusedWeights() {
-    std::set<std::string_view> unused;
+    absl::flat_hash_set<std::string_view> unused;
     for (const ValueId id : graph_.weights()) unused.insert(graph_.value(id).name);
     for (const std::string& name : BlobsNeededBy(net_)) unused.erase(name);
     google::protobuf::erase_if(*net_.mutable_external_input(),
@@ -148,11 +148,11 @@ class Exporter {
     value_in_[blob] = id;
   }
 
-  const NetDef& source_;
   const Graph& graph_;
   const Plan& plan_;
   const TransformOptions& options_;
-  NetDef net_;
+  NetDef& net_;
+  NetDef& source_;  // Has the ops that `net_` had.
   NetWriter writer_;
   BatchAdjuster adjuster_;
   std::vector<std::string> blob_of_;
@@ -162,9 +162,9 @@ class Exporter {
 
 }  // namespace
 
-NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan,
-                 const TransformOptions& options) {
-  return Exporter(source, graph, plan, options).Export();
+void ExportNet(ScopedMessage<NetDef>& net, const Graph& graph, const Plan& plan,
+               const TransformOptions& options) {
+  Exporter(*net, graph, plan, options).Export();
 }
 
 }  // namespace kerf::caffe2

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/scoped_message.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
 #include "core/passes/plan.h"
@@ -8,12 +9,12 @@ namespace kerf::caffe2 {
 
 class NetDef;
 
-// Writes `source` again in the order of `plan`, with an Onnxifi op for each partition. `graph` must
-// have been imported from `source`.
+// Writes `net` again in the order of `plan`, with an Onnxifi op for each partition. `graph` must
+// have been imported from it.
 //
 // Host ops gain a net_pos argument and are otherwise untouched, their blob names included. Where a
 // re-used name would have to hold two values at once, one of them is copied aside.
-NetDef ExportNet(const NetDef& source, const Graph& graph, const Plan& plan,
-                 const TransformOptions& options);
+void ExportNet(ScopedMessage<NetDef>& net, const Graph& graph, const Plan& plan,
+               const TransformOptions& options);
 
 }  // namespace kerf::caffe2

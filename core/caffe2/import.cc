@@ -77,6 +77,11 @@ class Importer {
   // A body may read any outer blob, and returns all that it writes.
   Importer(const NetDef& net, const Spec& spec, bool is_body)
       : net_(net), max_seq_size_(spec.max_seq_size), is_body_(is_body) {
+    const size_t blobs = net.op_size() + net.external_input_size();
+    graph_.Reserve(net.op_size(), blobs + (net.op_size() / 4));
+    current_.reserve(blobs);
+    written_.reserve(net.op_size());
+    weights_.reserve(spec.weights.size());
     for (const WeightInfo& weight : spec.weights) weights_[weight.name] = &weight;
   }
 
@@ -134,6 +139,7 @@ class Importer {
     const OperatorDef& op = net_.op(position);
     if (op.type().empty()) return Invalid("op %d has no type", position);
     Node node{.domain = DomainOf(op), .op = op.type(), .position = position};
+    node.inputs.reserve(op.input_size());
     for (const std::string& name : op.input()) {
       const absl::StatusOr<ValueId> input = Read(name);
       if (!input.ok()) return Within(Describe(node), input.status());
@@ -152,6 +158,17 @@ class Importer {
     if (device.device_type() != 0) node.pinned = "it does not run on the CPU";
     node.device = DeviceName(device);
 
+    Names outputs(op.output().begin(), op.output().end());
+    if (captures.has_nets || !op.control_input().empty()) AddCaptures(op, captures, node, outputs);
+    const Node& added = graph_.AddNode(std::move(node), outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      graph_.value(added.outputs[i]).name = outputs[i];
+      current_[outputs[i]] = added.outputs[i];
+    }
+    return absl::OkStatus();
+  }
+
+  void AddCaptures(const OperatorDef& op, const Captures& captures, Node& node, Names& outputs) {
     Names touched = captures.touched;
     touched.insert(touched.end(), op.control_input().begin(), op.control_input().end());
     NameSet seen(op.input().begin(), op.input().end());
@@ -159,14 +176,10 @@ class Importer {
       const bool outer = current_.contains(name) || weights_.contains(name);
       if (outer && seen.insert(name).second) node.inputs.push_back(*Read(name));
     }
-    Names outputs(op.output().begin(), op.output().end());
     seen = NameSet(outputs.begin(), outputs.end());
     for (const std::string_view name : captures.written) {
       if (seen.insert(name).second) outputs.push_back(name);
     }
-    const Node& added = graph_.AddNode(std::move(node), {outputs.begin(), outputs.end()});
-    for (size_t i = 0; i < outputs.size(); ++i) current_[outputs[i]] = added.outputs[i];
-    return absl::OkStatus();
   }
 
   // Other ops with nets, such as Do, give them a workspace of their own.
@@ -236,6 +249,7 @@ class Importer {
       shared.insert(op.input().begin(), op.input().end());
       shared.insert(op.output().begin(), op.output().end());
     }
+    if (shared.empty()) return;
     const auto is_shared = [&](ValueId id) { return shared.contains(graph_.value(id).name); };
     const auto versions = std::ranges::count_if(
         graph_.values(), [&](const Value& value) { return shared.contains(value.name); });

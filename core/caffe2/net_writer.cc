@@ -5,7 +5,7 @@
 
 namespace kerf::caffe2 {
 
-NetWriter::NetWriter(NetDef& net, const Graph& graph) : net_(net) {
+NetWriter::NetWriter(NetDef& net, const Graph& graph) : net_(net), names_(graph.values().size()) {
   for (const Value& value : graph.values()) names_.Reserve(value.name);
 }
 

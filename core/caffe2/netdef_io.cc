@@ -62,11 +62,14 @@ absl::Status ParseBinary(std::string_view bytes, NetDef& net) {
 
 }  // namespace
 
-absl::StatusOr<NetDef> ParseNetDef(std::string_view bytes, Encoding encoding) {
+absl::Status ParseNetDef(std::string_view bytes, Encoding encoding, NetDef& net) {
   if (bytes.size() > INT_MAX) return Invalid("larger than the 2 GiB that a NetDef can hold");
+  return encoding == Encoding::kText ? ParseText(bytes, net) : ParseBinary(bytes, net);
+}
+
+absl::StatusOr<NetDef> ParseNetDef(std::string_view bytes, Encoding encoding) {
   NetDef net;
-  KERF_RETURN_IF_ERROR(encoding == Encoding::kText ? ParseText(bytes, net)
-                                                   : ParseBinary(bytes, net));
+  KERF_RETURN_IF_ERROR(ParseNetDef(bytes, encoding, net));
   return net;
 }
 

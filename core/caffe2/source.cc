@@ -49,20 +49,24 @@ absl::Status ApplyDevices(NetDef& net, const Graph& graph, Devices devices, bool
 
 class NetDefSource final : public Source {
  public:
-  NetDefSource(NetDef net, const TransformOptions& options)
-      : net_(std::move(net)), options_(options), devices_(options.devices) {
-    RemoveEdgeOps(net_, devices_);
+  explicit NetDefSource(const TransformOptions& options)
+      : options_(options), devices_(options.devices) {}
+
+  absl::Status Parse(std::string_view bytes) {
+    KERF_RETURN_IF_ERROR(ParseNetDef(bytes, Encoding::kBinary, *net_));
+    RemoveEdgeOps(*net_, devices_);
+    return absl::OkStatus();
   }
 
   absl::Status Import(Analysis& analysis) override {
-    if (net_.op().empty()) return Invalid("the net has no ops; check that it is the predict net");
-    KERF_RETURN_IF_ERROR(CheckOpCount(net_.op_size(), options_.limits));
-    for (const OperatorDef& op : net_.op()) {
+    if (net_->op().empty()) return Invalid("the net has no ops; check that it is the predict net");
+    KERF_RETURN_IF_ERROR(CheckOpCount(net_->op_size(), options_.limits));
+    for (const OperatorDef& op : net_->op()) {
       analysis.source_ops.push_back(op.type());
       analysis.source_names.push_back(op.name());
     }
     analysis.digests = WeightDigests(options_.spec.weights);
-    KERF_ASSIGN_OR_RETURN(analysis.graph, ImportNet(net_, options_.spec));
+    KERF_ASSIGN_OR_RETURN(analysis.graph, ImportNet(*net_, options_.spec));
     return PinOffCpuEdges(analysis.graph, devices_);
   }
 
@@ -75,7 +79,7 @@ class NetDefSource final : public Source {
   }
 
   std::string model_id() const override {
-    for (const Argument& arg : net_.arg()) {
+    for (const Argument& arg : net_->arg()) {
       if (arg.name() != "model_id") continue;
       if (arg.has_i()) return absl::StrCat(arg.i());
       if (!arg.s().empty()) return arg.s();
@@ -96,13 +100,13 @@ class NetDefSource final : public Source {
           "only the weights' metadata is known, so two weight sets for this net cannot be live in "
           "one Caffe2 process; tell them apart with --weights-version");
     }
-    NetDef exported = ExportNet(net_, analysis.graph, plan, options_);
-    KERF_RETURN_IF_ERROR(ApplyDevices(exported, analysis.graph, devices_, options_.keep_edge_ops));
-    return SerializeNetDef(exported, Encoding::kBinary);
+    ExportNet(net_, analysis.graph, plan, options_);
+    KERF_RETURN_IF_ERROR(ApplyDevices(*net_, analysis.graph, devices_, options_.keep_edge_ops));
+    return SerializeNetDef(*net_, Encoding::kBinary);
   }
 
  private:
-  NetDef net_;  // Without its edge ops.
+  ScopedMessage<NetDef> net_;  // Without its edge ops.
   const TransformOptions& options_;
   Devices devices_;  // Of the edge ops and of the request.
 };
@@ -114,8 +118,9 @@ absl::StatusOr<std::unique_ptr<Source>> OpenSource(std::string_view net,
   if (!options.spec.dims.named.empty() || options.freeze_initializers) {
     return Invalid("--dim and --freeze-initializers are for ONNX models, and this is a Caffe2 net");
   }
-  KERF_ASSIGN_OR_RETURN(NetDef parsed, ParseNetDef(net, Encoding::kBinary));
-  return std::make_unique<NetDefSource>(std::move(parsed), options);
+  auto source = std::make_unique<NetDefSource>(options);
+  KERF_RETURN_IF_ERROR(source->Parse(net));
+  return source;
 }
 
 }  // namespace kerf::caffe2

@@ -59,12 +59,13 @@ bool Dim::is_unknown() const {
   });
 }
 
-std::span<const Dim::Term> Dim::terms() const {
-  if (is_constant()) return {};
-  return *terms_;
+void Dim::AddSymbolsTo(SymbolBounds& bounds) const {
+  for (const Term& term : terms()) {
+    for (const Symbol& symbol : term.factors) bounds.try_emplace(symbol.name, symbol.bound);
+  }
 }
 
-int64_t Dim::bound() const {
+int64_t Dim::BoundOfTerms() const {
   int64_t sum = constant_;
   for (const Term& term : terms()) {
     int64_t product = term.coefficient;
@@ -114,6 +115,11 @@ std::string Dim::ToString() const {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
+  if (a.is_constant() || b.is_constant()) {
+    Dim sum = a.is_constant() ? b : a;
+    sum.constant_ = SaturatingAdd(a.constant_, b.constant_);
+    return sum;
+  }
   if (a.terms().size() + b.terms().size() > kMaxTerms) return Dim::Unknown();
   std::vector<Dim::Term> terms(a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
@@ -121,6 +127,7 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant()) return SaturatingMultiply(a.constant_, b.constant_);
   if (a == 1) return b;
   if (b == 1) return a;
   if (a.terms().size() * b.terms().size() > kMaxTerms || Degree(a) + Degree(b) > kMaxDegree)

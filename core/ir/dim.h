@@ -53,12 +53,13 @@ class Dim {
   bool is_unknown() const;
   bool is_constant() const { return terms_ == nullptr; }
   // The size itself, for a constant.
-  int64_t bound() const;
+  int64_t bound() const { return is_constant() ? constant_ : BoundOfTerms(); }
   DimKind kind() const;
 
   // The part without symbols, and the rest.
   int64_t offset() const { return constant_; }
-  std::span<const Term> terms() const;
+  std::span<const Term> terms() const { return is_constant() ? std::span<const Term>() : *terms_; }
+  void AddSymbolsTo(SymbolBounds& bounds) const;
 
   Dim Substitute(const std::function<Dim(const Symbol&)>& replacement) const;
 
@@ -73,6 +74,8 @@ class Dim {
 
  private:
   Dim(int64_t constant, std::vector<Term> terms);
+
+  int64_t BoundOfTerms() const;
 
   int64_t constant_ = 0;
   std::shared_ptr<const std::vector<Term>> terms_;

@@ -11,27 +11,38 @@ bool HasFixedElements(const Value& value) {
   return value.elements && std::ranges::all_of(*value.elements, &Dim::is_constant);
 }
 
-ValueId Graph::AddValue(Value value) {
-  values_.push_back(std::move(value));
+ValueId Graph::AddValue(Value::Role role, std::string name, std::optional<TensorType> type) {
+  values_.emplace_back(std::move(name), role, kNoNode, std::move(type));
   return static_cast<ValueId>(values_.size() - 1);
 }
 
 ValueId Graph::AddInput(std::string name, std::optional<TensorType> type) {
-  return inputs_.emplace_back(
-      AddValue({.name = std::move(name), .role = Value::Role::kInput, .type = std::move(type)}));
+  return inputs_.emplace_back(AddValue(Value::Role::kInput, std::move(name), std::move(type)));
 }
 
 ValueId Graph::AddWeight(std::string name, std::optional<TensorType> type) {
-  return weights_.emplace_back(
-      AddValue({.name = std::move(name), .role = Value::Role::kWeight, .type = std::move(type)}));
+  return weights_.emplace_back(AddValue(Value::Role::kWeight, std::move(name), std::move(type)));
 }
 
 const Node& Graph::AddNode(Node node, std::vector<std::string> output_names) {
-  node.outputs.clear();
-  for (std::string& name : output_names) {
-    node.outputs.push_back(AddValue({.name = std::move(name), .producer = node_count()}));
+  const Node& added = AddNode(std::move(node), output_names.size());
+  for (size_t i = 0; i < output_names.size(); ++i)
+    value(added.outputs[i]).name = std::move(output_names[i]);
+  return added;
+}
+
+const Node& Graph::AddNode(Node node, size_t outputs) {
+  node.outputs.resize(outputs);
+  for (ValueId& output : node.outputs) {
+    output = static_cast<ValueId>(values_.size());
+    values_.emplace_back().producer = node_count();
   }
   return nodes_.emplace_back(std::move(node));
+}
+
+void Graph::Reserve(size_t nodes, size_t values) {
+  nodes_.reserve(nodes);
+  values_.reserve(values);
 }
 
 const TensorType& Graph::type(ValueId id) const {
@@ -41,11 +52,7 @@ const TensorType& Graph::type(ValueId id) const {
 SymbolBounds Graph::Symbols() const {
   SymbolBounds bounds;
   const auto collect = [&](const Shape& dims) {
-    for (const Dim& dim : dims) {
-      for (const Dim::Term& term : dim.terms()) {
-        for (const Symbol& symbol : term.factors) bounds.try_emplace(symbol.name, symbol.bound);
-      }
-    }
+    for (const Dim& dim : dims) dim.AddSymbolsTo(bounds);
   };
   for (const Value& value : values_) {
     if (value.type) collect(value.type->dims);

@@ -99,7 +99,10 @@ class Graph {
   ValueId AddWeight(std::string name, std::optional<TensorType> type);
   // Appends `node`, giving it one new output for each name.
   const Node& AddNode(Node node, std::vector<std::string> output_names);
+  // The same, with `outputs` that have no names yet.
+  const Node& AddNode(Node node, size_t outputs);
   void AddOutput(ValueId value) { outputs_.push_back(value); }
+  void Reserve(size_t nodes, size_t values);
 
   const std::vector<Value>& values() const { return values_; }
   const Value& value(ValueId id) const { return values_[id]; }
@@ -125,7 +128,7 @@ class Graph {
   SymbolBounds Symbols() const;
 
  private:
-  ValueId AddValue(Value value);
+  ValueId AddValue(Value::Role role, std::string name, std::optional<TensorType> type);
 
   std::vector<Value> values_;
   std::vector<Node> nodes_;

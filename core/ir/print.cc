@@ -5,122 +5,254 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 
 namespace kerf {
 namespace {
 
-std::string Literal(int64_t number) { return absl::StrCat(number); }
-
-// The shortest text that reads back as the same float. The suffix tells it from an integer.
-std::string Literal(float number) {
-  std::array<char, 32> buffer{};
-  char* end = std::to_chars(buffer.begin(), buffer.end(), number).ptr;
-  return std::string(buffer.data(), end) + "f";
-}
-
-std::string Literal(const std::string& text) {
-  return absl::StrCat("\"", absl::CEscape(text), "\"");
-}
-
-template <typename T>
-std::string Join(const std::vector<T>& items) {
-  return absl::StrJoin(items, ",", [](std::string* out, const T& item) { *out += Literal(item); });
-}
-
-std::string Literal(const std::vector<int64_t>& list) { return "[" + Join(list) + "]"; }
-std::string Literal(const std::vector<float>& list) { return "floats[" + Join(list) + "]"; }
-std::string Literal(const std::vector<std::string>& list) { return "strings[" + Join(list) + "]"; }
-
-std::string Elements(const Tensor& tensor) {
-  if (const auto integers = tensor.Integers()) return "{" + Join(*integers) + "}";
-  if (tensor.dtype == DType::kFloat32) return "{" + Join(tensor.Elements<float>()) + "}";
-  return "{" + Literal(tensor.bytes) + "}";
-}
-
-std::string Literal(const Tensor& tensor) { return tensor.type().ToString() + Elements(tensor); }
-
-std::string Literal(const OpaqueAttr& attr) { return "opaque" + Literal(attr.bytes); }
-
-std::string Name(const std::string& name) {
-  const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; };
-  return !name.empty() && std::ranges::all_of(name, plain) ? name : Literal(name);
-}
-
-class Printer {
+// Writes the pieces of the text form. Every transform and every acquire prints, so nothing here
+// makes a string of its own.
+class Writer {
  public:
-  explicit Printer(const Graph& graph) : graph_(graph), labels_(graph.values().size()) {}
+  // `numbering`, if given, renames the symbols.
+  explicit Writer(SymbolNumbering* numbering = nullptr) : numbering_(numbering) {}
 
-  std::string Print() && {
-    for (const auto& [domain, version] : graph_.opsets()) {
-      absl::StrAppend(&text_, "opset ", Name(domain), " ", version, "\n");
+  Writer& operator<<(std::string_view text) {
+    text_ += text;
+    return *this;
+  }
+
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  Writer& operator<<(T number) {
+    std::array<char, 32> buffer;  // NOLINT(*-member-init)
+    text_.append(buffer.data(), std::to_chars(buffer.begin(), buffer.end(), number).ptr);
+    return *this;
+  }
+
+  template <typename Items, typename Write>
+  void Join(const Items& items, std::string_view separator, const Write& write) {
+    std::string_view before;
+    for (const auto& item : items) {
+      *this << std::exchange(before, separator);
+      write(item);
     }
-    for (const auto& [name, bound] : graph_.Symbols()) {
-      absl::StrAppend(&text_, "dim ", name, " <= ", bound, "\n");
+  }
+
+  void Name(const std::string& name) {
+    const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; };
+    if (!name.empty() && std::ranges::all_of(name, plain)) {
+      *this << name;
+    } else {
+      Literal(name);
     }
-    for (const ValueId id : graph_.inputs()) absl::StrAppend(&text_, "input ", Define(id), "\n");
-    for (const ValueId id : graph_.weights()) absl::StrAppend(&text_, "weight ", Define(id), "\n");
-    for (const Node& node : graph_.nodes()) PrintNode(node);
-    absl::StrAppend(&text_, graph_.outputs().empty() ? "return" : "return ", Uses(graph_.outputs()),
-                    "\n");
-    return std::move(text_);
+  }
+
+  void Literal(const std::string& text) { *this << "\"" << absl::CEscape(text) << "\""; }
+
+  // What follows a value's label where it is defined.
+  void Declaration(const Value& value) {
+    if (value.contents) {
+      *this << " holds ";
+      Literal(*value.contents);
+    } else if (!value.opaque_type.empty()) {
+      *this << ": ";
+      Literal(value.opaque_type);
+    } else if (value.type) {
+      *this << ": " << Info(value.type->dtype).name << (value.type->ranked ? "" : "[...]");
+      if (value.type->ranked) Dims(value.type->dims);
+      if (value.elements) (*this << " is ").Dims(*value.elements);
+    }
+  }
+
+  void OpType(const Node& node) {
+    if (!node.domain.empty()) {
+      Name(node.domain);
+      *this << "::";
+    }
+    Name(node.op);
+  }
+
+  void Attributes(const Attrs& attrs) {
+    if (attrs.empty()) return;
+    *this << " {";
+    Join(attrs, ", ", [this](const Attrs::value_type& attr) {
+      Name(attr.first);
+      *this << "=";
+      std::visit([this](const auto& value) { Literal(value); }, attr.second);
+    });
+    *this << "}";
+  }
+
+  // The text, after the lines for the graph's opsets and for the symbols that were written.
+  std::string Finish(const Graph& graph) && {
+    const std::string body = std::exchange(text_, {});
+    text_.reserve(body.size() + 64);
+    for (const auto& [domain, version] : graph.opsets()) {
+      (*this << "opset ").Name(domain);
+      *this << " " << version << "\n";
+    }
+    for (const auto& [name, bound] : symbols_) *this << "dim " << name << " <= " << bound << "\n";
+    return std::move(text_ += body);
   }
 
  private:
-  std::string Define(ValueId id) {
-    const Value& value = graph_.value(id);
-    if (value.role == Value::Role::kOmitted) return "_";
-    labels_[id] = "%" + Name(value.name);
-    if (const int version = versions_[value.name]++; version > 0) {
-      absl::StrAppend(&labels_[id], "#", version);
-    }
-    if (value.contents) return absl::StrCat(labels_[id], " holds ", Literal(*value.contents));
-    if (!value.opaque_type.empty())
-      return absl::StrCat(labels_[id], ": ", Literal(value.opaque_type));
-    if (!value.type) return labels_[id];
-    return absl::StrCat(labels_[id], ": ", value.type->ToString(),
-                        value.elements ? " is " + ToString(*value.elements) : "");
+  void Dims(const Shape& dims) {
+    *this << "[";
+    Join(dims, ",", [this](const Dim& dim) {
+      if (dim.is_constant()) {
+        *this << dim.offset();
+      } else {
+        Varying(numbering_ != nullptr ? numbering_->Rename(dim) : dim);
+      }
+    });
+    *this << "]";
   }
 
-  std::string Uses(const std::vector<ValueId>& ids) const {
-    return absl::StrJoin(ids, ", ", [this](std::string* out, ValueId id) {
-      *out += id == kNoValue ? "_" : labels_[id];
-    });
+  void Varying(const Dim& dim) {
+    dim.AddSymbolsTo(symbols_);
+    *this << dim.ToString();
+  }
+
+  void Literal(int64_t number) { *this << number; }
+  // The shortest text that reads back as the same float. The suffix tells it from an integer.
+  void Literal(float number) { *this << number << "f"; }
+  void Literal(const std::vector<int64_t>& list) { List("[", list, "]"); }
+  void Literal(const std::vector<float>& list) { List("floats[", list, "]"); }
+  void Literal(const std::vector<std::string>& list) { List("strings[", list, "]"); }
+  void Literal(const OpaqueAttr& attr) { (*this << "opaque").Literal(attr.bytes); }
+
+  void Literal(const Tensor& tensor) {
+    (*this << Info(tensor.dtype).name).Literal(tensor.dims);
+    if (const auto integers = tensor.Integers()) {
+      List("{", *integers, "}");
+    } else if (tensor.dtype == DType::kFloat32) {
+      List("{", tensor.Elements<float>(), "}");
+    } else {
+      List("{", std::span(&tensor.bytes, 1), "}");
+    }
+  }
+
+  template <typename Items>
+  void List(std::string_view open, const Items& items, std::string_view close) {
+    *this << open;
+    Join(items, ",", [this](const auto& item) { Literal(item); });
+    *this << close;
+  }
+
+  SymbolNumbering* numbering_;
+  SymbolBounds symbols_;
+  std::string text_;
+};
+
+class Printer {
+ public:
+  Printer(const Graph& graph, bool anonymous)
+      : graph_(graph),
+        anonymous_(anonymous),
+        out_(anonymous ? &numbering_ : nullptr),
+        numbers_(graph.values().size()) {}
+
+  std::string Print() && {
+    for (const ValueId id : graph_.inputs()) Argument("input ", id);
+    for (const ValueId id : graph_.weights()) Argument("weight ", id);
+    for (const Node& node : graph_.nodes()) PrintNode(node);
+    out_ << (graph_.outputs().empty() ? "return" : "return ");
+    Uses(graph_.outputs());
+    out_ << "\n";
+    return std::move(out_).Finish(graph_);
+  }
+
+ private:
+  void Label(ValueId id) {
+    if (id == kNoValue) {
+      out_ << "_";
+    } else if (anonymous_) {
+      out_ << "%v" << numbers_[id];
+    } else {
+      (out_ << "%").Name(graph_.value(id).name);
+      if (numbers_[id] > 0) out_ << "#" << numbers_[id];
+    }
+  }
+
+  void Define(ValueId id) {
+    const Value& value = graph_.value(id);
+    const int position = defined_++;
+    if (value.role == Value::Role::kOmitted) {
+      Label(kNoValue);
+      return;
+    }
+    numbers_[id] = anonymous_ ? position : versions_[value.name]++;
+    Label(id);
+    out_.Declaration(value);
+  }
+
+  void Argument(std::string_view keyword, ValueId id) {
+    out_ << keyword;
+    Define(id);
+    out_ << "\n";
+  }
+
+  void Uses(const std::vector<ValueId>& ids) {
+    out_.Join(ids, ", ", [this](ValueId id) { Label(id); });
   }
 
   void PrintNode(const Node& node) {
-    text_ += absl::StrJoin(node.outputs, ", ",
-                           [this](std::string* out, ValueId id) { *out += Define(id); });
-    text_ += node.outputs.empty() ? "call " : " = ";
-    if (!node.domain.empty()) absl::StrAppend(&text_, Name(node.domain), "::");
-    absl::StrAppend(&text_, Name(node.op), "(", Uses(node.inputs), ")");
-    if (!node.attrs.empty()) {
-      const auto append = [](std::string* out, const Attrs::value_type& attr) {
-        absl::StrAppend(out, Name(attr.first), "=",
-                        std::visit([](const auto& value) { return Literal(value); }, attr.second));
-      };
-      absl::StrAppend(&text_, " {", absl::StrJoin(node.attrs, ", ", append), "}");
-    }
-    if (node.position >= 0) absl::StrAppend(&text_, " @", node.position);
-    if (!node.pinned.empty()) absl::StrAppend(&text_, " pinned ", Literal(node.pinned));
-    if (!node.device.empty()) absl::StrAppend(&text_, " on ", Literal(node.device));
-    if (node.captures > 0) absl::StrAppend(&text_, " captures ", node.captures);
+    out_.Join(node.outputs, ", ", [this](ValueId id) { Define(id); });
+    (out_ << (node.outputs.empty() ? "call " : " = ")).OpType(node);
+    out_ << "(";
+    Uses(node.inputs);
+    (out_ << ")").Attributes(node.attrs);
+    if (node.position >= 0 && !anonymous_) out_ << " @" << node.position;
+    if (!node.pinned.empty()) (out_ << " pinned ").Literal(node.pinned);
+    if (!node.device.empty()) (out_ << " on ").Literal(node.device);
+    if (node.captures > 0) out_ << " captures " << node.captures;
     for (const auto& [name, body] : node.bodies) {
-      absl::StrAppend(&text_, " body ", Name(name), " {\n", PrintGraph(*body), "}");
+      (out_ << " body ").Name(name);
+      out_ << " {\n" << Printer(*body, anonymous_).Print() << "}";
     }
-    text_ += "\n";
+    out_ << "\n";
   }
 
   const Graph& graph_;
-  std::vector<std::string> labels_;
+  bool anonymous_;
+  SymbolNumbering numbering_;
+  Writer out_;
+  int defined_ = 0;
+  // By value: its place among all if anonymous, and otherwise among those of its name.
+  std::vector<int> numbers_;
   absl::flat_hash_map<std::string_view, int> versions_;
-  std::string text_;
 };
 
 }  // namespace
 
-std::string PrintGraph(const Graph& graph) { return Printer(graph).Print(); }
+std::string PrintGraph(const Graph& graph) { return Printer(graph, /*anonymous=*/false).Print(); }
+
+std::string PrintAnonymized(const Graph& graph) {
+  return Printer(graph, /*anonymous=*/true).Print();
+}
+
+std::optional<std::string> OpSignature(const Graph& graph, const Node& node,
+                                       std::span<const ValueId> results) {
+  constexpr size_t kMostPorts = 16;  // The loops below take the square of it.
+  if (!node.bodies.empty() || node.inputs.size() + node.outputs.size() > kMostPorts)
+    return std::nullopt;
+  Writer out;
+  out.OpType(node);
+  out.Attributes(node.attrs);
+  for (const ValueId id : node.inputs) {
+    out << "\n" << std::ranges::find(node.inputs, id) - node.inputs.begin();
+    if (id == kNoValue) continue;
+    const Value& value = graph.value(id);
+    (out << (value.role == Value::Role::kWeight ? " weight" : " input")).Declaration(value);
+  }
+  for (const ValueId id : node.outputs) {
+    const Value& value = graph.value(id);
+    out << (std::ranges::count(results, id) > 0 ? "\nresult" : "\nunread");
+    (out << (value.role == Value::Role::kOmitted ? " _" : "")).Declaration(value);
+  }
+  return std::move(out).Finish(graph);
+}
 
 }  // namespace kerf

@@ -8,83 +8,103 @@
 namespace kerf {
 namespace {
 
-// Copies the values that `keep` marks and the nodes that make them. The copy's values are numbered
-// inputs first, then weights, then results.
-Graph CopyOf(const Graph& graph, const std::vector<bool>& keep) {
-  Graph copy;
-  for (const auto& [domain, version] : graph.opsets()) copy.SetOpset(domain, version);
-  std::vector<ValueId> copied(graph.values().size(), kNoValue);
-  const auto link = [&](ValueId from, ValueId to) {
-    copied[from] = to;
-    const NodeId producer = copy.value(to).producer;
-    copy.value(to) = graph.value(from);
-    copy.value(to).producer = producer;
-  };
-  for (const ValueId id : graph.inputs()) {
-    if (keep[id]) link(id, copy.AddInput(graph.value(id).name));
-  }
-  for (const ValueId id : graph.weights()) {
-    if (keep[id]) link(id, copy.AddWeight(graph.value(id).name, std::nullopt));
-  }
-  for (const Node& node : graph.nodes()) {
-    if (std::ranges::none_of(node.outputs, [&](ValueId id) { return keep[id]; })) continue;
-    Node twin = node;
-    for (ValueId& input : twin.inputs) input = input == kNoValue ? kNoValue : copied[input];
-    std::vector<std::string> names;
-    names.reserve(node.outputs.size());
-    for (const ValueId id : node.outputs) names.push_back(graph.value(id).name);
-    const Node& added = copy.AddNode(std::move(twin), std::move(names));
-    for (size_t i = 0; i < node.outputs.size(); ++i) link(node.outputs[i], added.outputs[i]);
-  }
-  for (const ValueId id : graph.outputs()) copy.AddOutput(copied[id]);
-  return copy;
+bool MakesAny(const Node& node, const std::vector<bool>& values) {
+  return std::ranges::any_of(node.outputs, [&](ValueId id) { return values[id]; });
 }
 
-Graph Substituted(const Graph& graph, const std::function<Dim(const Symbol&)>& replacement) {
-  Graph copy = CopyOf(graph, std::vector<bool>(graph.values().size(), true));
-  const auto substitute = [&](Shape& dims) {
-    for (Dim& dim : dims) dim = dim.Substitute(replacement);
+// Takes from `graph` the values that `keep` marks and the nodes that make them, or with null all.
+// They are numbered inputs first, then weights, then results.
+Graph Rebuilt(Graph graph, const std::vector<bool>* keep) {
+  Graph built;
+  built.Reserve(graph.nodes().size(), graph.values().size());
+  for (const auto& [domain, version] : graph.opsets()) built.SetOpset(domain, version);
+  std::vector<ValueId> moved(graph.values().size(), kNoValue);
+  const auto link = [&](ValueId from, ValueId to) {
+    moved[from] = to;
+    graph.value(from).producer = built.value(to).producer;
+    built.value(to) = std::move(graph.value(from));
   };
-  for (ValueId id = 0; id < std::ssize(copy.values()); ++id) {
-    Value& value = copy.value(id);
-    if (value.type) substitute(value.type->dims);
-    if (value.elements) substitute(*value.elements);
+  for (const ValueId id : graph.inputs()) {
+    if (keep == nullptr || (*keep)[id]) link(id, built.AddInput(""));
   }
-  return copy;
+  for (const ValueId id : graph.weights()) {
+    if (keep == nullptr || (*keep)[id]) link(id, built.AddWeight("", std::nullopt));
+  }
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
+    if (keep != nullptr && !MakesAny(node, *keep)) continue;
+    for (ValueId& input : node.inputs) input = input == kNoValue ? kNoValue : moved[input];
+    const std::vector<ValueId> outputs = node.outputs;
+    const Node& added = built.AddNode(std::move(node), outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) link(outputs[i], added.outputs[i]);
+  }
+  for (const ValueId id : graph.outputs()) built.AddOutput(moved[id]);
+  return built;
+}
+
+template <typename Rewrite>
+void RewriteVaryingDims(Value& value, const Rewrite& rewrite) {
+  const auto apply = [&](Shape& dims) {
+    for (Dim& dim : dims) {
+      if (!dim.is_constant()) dim = rewrite(dim);
+    }
+  };
+  if (value.type) apply(value.type->dims);
+  if (value.elements) apply(*value.elements);
 }
 
 }  // namespace
 
-Graph Pruned(const Graph& graph) {
+std::vector<bool> NeededValues(const Graph& graph) {
   std::vector<bool> needed(graph.values().size());
   for (const ValueId id : graph.outputs()) needed[id] = true;
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (std::ranges::none_of(node.outputs, [&](ValueId id) { return needed[id]; })) continue;
+    if (!MakesAny(node, needed)) continue;
     for (const ValueId id : node.reads()) needed[id] = true;
   }
-  return CopyOf(graph, needed);
+  return needed;
 }
 
-Graph Anonymized(const Graph& graph) {
-  std::map<std::string, Dim> numbered;
-  Graph copy = Substituted(graph, [&](const Symbol& symbol) {
-    if (Dim(symbol).is_unknown()) return Dim(symbol);
-    const Symbol next{absl::StrCat("d", numbered.size()), symbol.bound};
-    return numbered.try_emplace(symbol.name, next).first->second;
+Graph Pruned(Graph graph, const std::vector<bool>& needed) {
+  const bool whole =
+      std::ranges::count(needed, false) == 0 &&
+      std::ranges::none_of(graph.nodes(), [](const Node& node) { return node.outputs.empty(); });
+  if (whole) return graph;
+  return Rebuilt(std::move(graph), &needed);
+}
+
+Dim SymbolNumbering::Rename(const Dim& dim) {
+  return dim.Substitute([this](const Symbol& symbol) {
+    const auto [entry, is_new] = numbered_.try_emplace(symbol.name);
+    if (is_new) {
+      const Dim own(symbol);
+      entry->second = own.is_unknown()
+                          ? own
+                          : Dim(Symbol{absl::StrCat("d", numbered_.size() - 1), symbol.bound});
+    }
+    return entry->second;
   });
-  for (ValueId id = 0; id < std::ssize(copy.values()); ++id) {
-    copy.value(id).name = absl::StrCat("v", id);
+}
+
+Graph Anonymized(Graph graph) {
+  graph = Rebuilt(std::move(graph), nullptr);
+  SymbolNumbering numbering;
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+    graph.value(id).name = absl::StrCat("v", id);
+    RewriteVaryingDims(graph.value(id), [&](const Dim& dim) { return numbering.Rename(dim); });
   }
-  for (NodeId id = 0; id < copy.node_count(); ++id) {
-    Node& node = copy.node(id);
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    Node& node = graph.node(id);
     node.position = -1;
     for (auto& [name, body] : node.bodies) body = std::make_shared<Graph>(Anonymized(*body));
   }
-  return copy;
+  return graph;
 }
 
-Graph AtBounds(const Graph& graph) {
-  return Substituted(graph, [](const Symbol& symbol) { return Dim(symbol.bound); });
+Graph AtBounds(Graph graph) {
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id)
+    RewriteVaryingDims(graph.value(id), [](const Dim& dim) { return dim.bound(); });
+  return graph;
 }
 
 }  // namespace kerf

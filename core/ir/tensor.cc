@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -23,7 +24,8 @@ std::vector<int64_t> TensorType::Bounds() const {
 }
 
 int64_t TensorType::MaxBytes() const {
-  const std::vector<int64_t> bounds = Bounds();
+  absl::InlinedVector<int64_t, 8> bounds;
+  for (const Dim& dim : dims) bounds.push_back(dim.bound());
   if (!ranked || std::ranges::count(bounds, kUnbounded) > 0) return kUnbounded;
   return ByteSize(dtype, bounds).value_or(kUnbounded);
 }

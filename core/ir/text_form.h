@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -19,8 +21,16 @@ namespace kerf {
 //   return %y#1
 //
 // "#1" marks the second value of a name, and "@0" an op's position in the caller's net.
-// Fingerprints hash this text, so a change to it changes every version's id.
 std::string PrintGraph(const Graph& graph);
+
+// The text of Anonymized(graph), without the copy. Fingerprints hash it, so a change to it changes
+// every version's id.
+std::string PrintAnonymized(const Graph& graph);
+
+// All that decides how a node is lowered alone, if `results` are its outputs that are needed: no
+// name of a value is in it. Nothing for a node with bodies or very many inputs.
+std::optional<std::string> OpSignature(const Graph& graph, const Node& node,
+                                       std::span<const ValueId> results);
 
 // Reads what PrintGraph writes, with any spacing, and verifies the graph.
 absl::StatusOr<Graph> ParseGraph(std::string_view text);

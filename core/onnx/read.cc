@@ -4,6 +4,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/base/scoped_message.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "core/ir/verify.h"
@@ -46,7 +47,8 @@ absl::Status Declare(const onnx::ValueInfoProto& info, const SymbolBounds& bound
 }  // namespace
 
 absl::StatusOr<Graph> ReadOnnx(std::string_view bytes) {
-  onnx::ModelProto model;
+  ScopedMessage<onnx::ModelProto> scoped;
+  onnx::ModelProto& model = *scoped;
   KERF_RETURN_IF_ERROR(ParseOnnx(bytes, model));
   const onnx::GraphProto& proto = model.graph();
   if (!proto.initializer().empty() || !proto.sparse_initializer().empty() ||

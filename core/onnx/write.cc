@@ -1,6 +1,7 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/name_pool.h"
+#include "core/base/scoped_message.h"
 #include "core/onnx/model.h"
 #include "core/onnx/tensors.h"
 #include "core/onnx/types.h"
@@ -11,19 +12,26 @@ namespace {
 
 constexpr int kIrVersion = 8;
 
+using Names = std::vector<std::string_view>;  // By value.
+
 // ONNX wants names distinct across scopes, so the values of bodies get new ones.
 class GraphWriter {
  public:
   void WriteMain(const Graph& graph, onnx::GraphProto& out) {
-    std::vector<std::string> names;
-    for (const Value& value : graph.values()) pool_.Reserve(names.emplace_back(value.name));
+    const bool nested =
+        std::ranges::any_of(graph.nodes(), [](const Node& node) { return !node.bodies.empty(); });
+    Names names;
+    names.reserve(graph.values().size());
+    for (const Value& value : graph.values()) {
+      names.push_back(value.name);
+      if (nested) pool_.Reserve(value.name);
+    }
     out.set_name("partition");
     Write(graph, names, /*captures=*/0, out);
   }
 
  private:
-  void Write(const Graph& graph, const std::vector<std::string>& names, int captures,
-             onnx::GraphProto& out) {
+  void Write(const Graph& graph, const Names& names, int captures, onnx::GraphProto& out) {
     const auto declare = [&](ValueId id, onnx::ValueInfoProto& info) {
       info.set_name(names[id]);
       if (graph.value(id).has_type())
@@ -36,8 +44,7 @@ class GraphWriter {
     for (const ValueId id : graph.outputs()) declare(id, *out.add_output());
   }
 
-  void WriteNode(const Graph& graph, const Node& node, const std::vector<std::string>& names,
-                 onnx::NodeProto& out) {
+  void WriteNode(const Graph& graph, const Node& node, const Names& names, onnx::NodeProto& out) {
     out.set_op_type(node.op);
     if (!node.domain.empty()) out.set_domain(node.domain);
     const std::span inputs(node.inputs);
@@ -47,8 +54,9 @@ class GraphWriter {
       out.add_output(graph.value(id).role == Value::Role::kOmitted ? "" : names[id]);
     for (const auto& [name, attr] : node.attrs) WriteAttr(name, attr, *out.add_attribute());
     for (const auto& [name, body] : node.bodies) {
-      std::vector<std::string> inner;
-      for (const Value& value : body->values()) inner.push_back(pool_.Take(value.name));
+      std::vector<std::string> taken;
+      for (const Value& value : body->values()) taken.push_back(pool_.Take(value.name));
+      Names inner(taken.begin(), taken.end());
       for (int i = 0; i < node.captures; ++i) {
         inner[std::span(body->inputs()).last(node.captures)[i]] =
             names[inputs.last(node.captures)[i]];
@@ -106,7 +114,8 @@ void WriteAttr(const std::string& name, const Attr& attr, onnx::AttributeProto& 
 }
 
 std::string WriteOnnx(const Graph& graph) {
-  onnx::ModelProto model;
+  ScopedMessage<onnx::ModelProto> scoped;
+  onnx::ModelProto& model = *scoped;
   model.set_ir_version(kIrVersion);
   model.set_producer_name("kerf");
   for (const auto& [domain, version] : graph.opsets()) {

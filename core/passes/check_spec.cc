@@ -47,7 +47,7 @@ absl::Status CheckSpec(const Spec& spec) {
   for (const auto& [name, bound] : spec.dims.named) {
     if (bound < 0) return Invalid("the bound for dimension %s is negative", Quote(name));
   }
-  absl::flat_hash_map<std::string_view, const WeightInfo*> weights;
+  absl::flat_hash_map<std::string_view, const WeightInfo*> weights(spec.weights.size());
   for (const WeightInfo& weight : spec.weights) {
     if (const absl::Status status = CheckWeight(weight); !status.ok()) {
       return Within("weight " + Quote(weight.name), status);

@@ -27,7 +27,7 @@ void OrderHostOps(const Graph& graph, const Placement& placement, Dependencies& 
     int versions = 0;
     NodeId last_user = kNoNode;
   };
-  absl::flat_hash_map<std::string_view, Blob> blobs;
+  absl::flat_hash_map<std::string_view, Blob> blobs(graph.values().size());
   for (const Value& value : graph.values()) ++blobs[value.name].versions;
   NodeId last_pinned = kNoNode;
   for (NodeId id = 0; id < graph.node_count(); ++id) {
@@ -118,6 +118,24 @@ std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
   }
   MoveWeightOpsToReaders(graph, dependencies, stages);
   return stages;
+}
+
+size_t NarrowPrefix(const Graph& graph, std::span<const NodeId> nodes, std::span<const int> reads,
+                    int64_t max_tensors) {
+  // For each value of the prefix: its reads that are still to come, or -1 if it is from outside.
+  absl::flat_hash_map<ValueId, int> pending;
+  int64_t tensors = 0;
+  for (size_t size = 0; size < nodes.size(); ++size) {
+    const Node& node = graph.node(nodes[size]);
+    for (const ValueId id : node.reads()) {
+      const auto [entry, is_new] = pending.try_emplace(id, -1);
+      if (is_new && !graph.value(id).contents) ++tensors;
+      if (entry->second > 0 && --entry->second == 0) --tensors;
+    }
+    for (const ValueId id : node.outputs) tensors += (pending[id] = reads[id]) > 0 ? 1 : 0;
+    if (tensors > max_tensors) return std::max<size_t>(size, 1);
+  }
+  return nodes.size();
 }
 
 }  // namespace kerf

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/ir/graph.h"
@@ -20,5 +21,10 @@ struct Stage {
 // Besides data, a host op depends on earlier host ops that use the same blob name for another
 // value, that share an object with it which may not be a tensor, or that are pinned like itself.
 std::vector<Stage> Cut(const Graph& graph, const Placement& placement);
+
+// How many of `nodes`, from the first, together read and return at most `max_tensors`; at least
+// one. `reads` is from CountReads.
+size_t NarrowPrefix(const Graph& graph, std::span<const NodeId> nodes, std::span<const int> reads,
+                    int64_t max_tensors);
 
 }  // namespace kerf

@@ -1,8 +1,7 @@
 #include "core/passes/label.h"
 
 #include "absl/strings/str_cat.h"
-#include "core/ir/rewrite.h"
-#include "core/ir/text_form.h"
+#include "core/model.h"
 #include "core/payload.h"
 
 namespace kerf {
@@ -60,21 +59,21 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
     const Graph& graph = partition.lowered.graph;
     const std::string& backend = backends[partition.backend]->name();
     Hasher hasher;
-    hasher.Field(PrintGraph(Anonymized(graph))).Field(NamesDigest(graph).hex());
+    hasher.Field(partition.structure).Field(NamesDigest(graph).hex());
     hasher.Field(backend).Field(options.weights_version);
     digests.HashInto(graph, hasher);
     if (options.hold_weights || source.is_onnx()) partition.held = digests.KnownOf(graph);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
-    partition.payload = Payload{.model_id = model_id,
+    partition.payload = WriteModel(graph) +
+                        Payload{.model_id = model_id,
                                 .position = position++,
                                 .backend = backend,
                                 .affinity = options.affinity.empty() ? model_id : options.affinity,
                                 .ops = FormatRanges(PositionsOf(source, partition.nodes)),
                                 .from_onnx = source.is_onnx(),
-                                .graph = graph,
                                 .held = partition.held}
-                            .Serialize();
+                            .Trailer();
   }
 }
 

@@ -12,7 +12,11 @@ namespace {
 
 class Lowerer {
  public:
-  Lowerer(const Graph& source, ModelFormat format) : source_(source), format_(format) {
+  Lowerer(const Graph& source, ModelFormat format, size_t nodes)
+      : source_(source), format_(format) {
+    // Most ops become one or two, and have about one weight.
+    target_.Reserve(2 * nodes, 4 * nodes);
+    translated_.reserve(3 * nodes);
     if (format != ModelFormat::kOnnx) return;
     const auto imported = source.opsets().find("");
     target_.SetOpset("", imported == source.opsets().end() ? ops::kOpset : imported->second);
@@ -46,18 +50,15 @@ class Lowerer {
   }
 
   Lowered Finish() && {
-    NameValues();
-    absl::flat_hash_map<std::string_view, ValueId> source_of;
+    const std::vector<bool> needed = NeededValues(target_);
+    Lowered result{.outputs = std::move(outputs_)};
     for (const auto& [lowered, original] : arguments_) {
-      source_of[target_.value(lowered).name] = original;
+      const bool weight = target_.value(lowered).role == Value::Role::kWeight;
+      if (needed[lowered]) (weight ? result.weights : result.inputs).push_back(original);
     }
-    Lowered result{.graph = Pruned(target_), .outputs = std::move(outputs_)};
-    const Graph& graph = result.graph;
-    for (const ValueId id : graph.inputs())
-      result.inputs.push_back(source_of[graph.value(id).name]);
-    for (const ValueId id : graph.weights()) {
-      result.weights.push_back(source_of[graph.value(id).name]);
-    }
+    target_ = Pruned(std::move(target_), needed);
+    NameValues();
+    result.graph = std::move(target_);
     return result;
   }
 
@@ -74,8 +75,7 @@ class Lowerer {
     copy.device.clear();
     for (ValueId& input : copy.inputs) input = input == kNoValue ? kNoValue : Translate(input);
     if (source_.is_onnx()) ImportOpsets(node);
-    std::vector<ValueId> outputs =
-        target_.AddNode(std::move(copy), std::vector<std::string>(node.outputs.size())).outputs;
+    std::vector<ValueId> outputs = target_.AddNode(std::move(copy), node.outputs.size()).outputs;
     for (size_t i = 0; i < outputs.size(); ++i) {
       target_.value(outputs[i]).role = source_.value(node.outputs[i]).role;
     }
@@ -114,7 +114,7 @@ class Lowerer {
 
   // Weights go first and keep their names, since Caffe2 passes them under those.
   void NameValues() {
-    NamePool names;
+    NamePool names(target_.values().size());
     std::vector<bool> named(target_.values().size());
     const auto name = [&](ValueId id) {
       if (named[id]) return;
@@ -122,7 +122,8 @@ class Lowerer {
       Value& value = target_.value(id);
       const bool reserved =
           value.role != Value::Role::kWeight && value.name.starts_with(size_outputs::kPrefix);
-      value.name = names.Take(reserved ? "_" + value.name : value.name);
+      if (reserved) value.name.insert(0, "_");
+      value.name = names.Take(value.name);
     };
     for (const auto* ids : {&target_.weights(), &target_.inputs(), &target_.outputs()}) {
       for (const ValueId id : *ids) name(id);
@@ -151,7 +152,7 @@ std::vector<int> CountReads(const Graph& graph) {
 
 std::vector<ValueId> ReadElsewhere(const Graph& graph, std::span<const NodeId> nodes,
                                    std::span<const int> reads) {
-  absl::flat_hash_map<ValueId, int> reads_inside;
+  absl::flat_hash_map<ValueId, int> reads_inside(2 * nodes.size());
   for (const NodeId id : nodes) {
     for (const ValueId input : graph.node(id).inputs) ++reads_inside[input];
   }
@@ -166,7 +167,7 @@ std::vector<ValueId> ReadElsewhere(const Graph& graph, std::span<const NodeId> n
 
 absl::StatusOr<Lowered> Lower(const Graph& graph, std::span<const NodeId> nodes,
                               std::span<const ValueId> outputs, ModelFormat format) {
-  Lowerer lowerer(graph, format);
+  Lowerer lowerer(graph, format, nodes.size());
   for (const NodeId id : nodes) KERF_RETURN_IF_ERROR(lowerer.Add(graph.node(id)));
   for (const ValueId id : outputs) lowerer.Return(id);
   return std::move(lowerer).Finish();

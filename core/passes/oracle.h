@@ -1,21 +1,25 @@
 #pragma once
 
-#include <string>
+#include <span>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "core/backend.h"
+#include "core/base/digest.h"
 #include "core/ir/graph.h"
 
 namespace kerf {
 
-// Asks backends what they can run, and remembers the answers: most nets repeat a few ops and blocks
-// many times. Not thread-safe.
+// Equal for graphs that differ only in names.
+Digest StructureOf(const Graph& graph);
+
+// Asks backends what they can run, unless they have answered before.
 class Oracle {
  public:
-  // A backend, and the traits to plan for, which a request may have changed.
+  // A backend, and the traits to plan for. A request may ask for fixed shapes.
   struct Target {
+    char mode() const { return traits.fixed_shapes ? 'F' : 'V'; }
+
     const Backend* backend;
     BackendTraits traits;
   };
@@ -24,15 +28,17 @@ class Oracle {
 
   const BackendTraits& traits(int backend) const { return targets_[backend].traits; }
 
-  // As Backend::Supports, for a lowered graph.
-  absl::Status Ask(int backend, const Graph& graph);
+  // As Backend::Supports, for a lowered graph and its StructureOf.
+  absl::Status Ask(int backend, const Graph& graph, const Digest& structure) const;
+  // The same for one node of a source graph, of whose outputs `results` are needed.
+  absl::Status AskOp(int backend, const Graph& graph, NodeId id,
+                     std::span<const ValueId> results) const;
 
   // Puts the backend's name before a refusal.
   absl::Status Attribute(int backend, const absl::Status& answer) const;
 
  private:
   std::vector<Target> targets_;
-  absl::flat_hash_map<std::pair<int, std::string>, absl::Status> answers_;
 };
 
 }  // namespace kerf

@@ -58,21 +58,21 @@ absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const V
 }
 
 absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> reads, int backend,
-                        Oracle& oracle) {
+                        const Oracle& oracle) {
   const Node& node = graph.node(id);
-  std::vector<ValueId> results = ReadElsewhere(graph, {&id, 1}, reads);
+  std::vector<ValueId> results = node.outputs;
+  std::erase_if(results, [&](ValueId value) { return reads[value] == 0; });
   if (results.empty()) {
     results = {*std::ranges::find_if(node.outputs,
                                      [&](ValueId value) { return graph.value(value).has_type(); })};
   }
   const BackendTraits& traits = oracle.traits(backend);
   KERF_RETURN_IF_ERROR(oracle.Attribute(backend, CheckTraits(graph, node, results, traits)));
-  KERF_ASSIGN_OR_RETURN(const Lowered lowered, Lower(graph, {&id, 1}, results, traits.format));
-  return oracle.Ask(backend, lowered.graph);
+  return oracle.AskOp(backend, graph, id, results);
 }
 
 absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, std::span<const int> reads,
-                                  const PlacementRules& rules, Oracle& oracle) {
+                                  const PlacementRules& rules, const Oracle& oracle) {
   Place place;
   for (const int backend : rules.backends) {
     absl::Status answer = TryBackend(graph, id, reads, backend, oracle);
@@ -109,7 +109,7 @@ absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph,
 }
 
 absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rules,
-                                   Oracle& oracle) {
+                                   const Oracle& oracle) {
   const std::vector<int> reads = CountReads(graph);
   Placement placement(graph.nodes().size());
   for (NodeId id = 0; id < graph.node_count(); ++id) {

@@ -36,6 +36,7 @@ struct PlacementRules {
 
 // Puts each op on the first backend that accepts it alone. A refusal is not an error: the op stays
 // on the host with the reason. Fails only if a backend cannot be asked.
-absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rules, Oracle& oracle);
+absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rules,
+                                   const Oracle& oracle);
 
 }  // namespace kerf

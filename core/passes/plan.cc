@@ -13,7 +13,7 @@ namespace {
 class Planner {
  public:
   Planner(const Graph& graph, Placement placement, const TransformOptions& options,
-          const EdgeRule& edge_rule, Oracle& oracle)
+          const EdgeRule& edge_rule, const Oracle& oracle)
       : graph_(graph),
         min_ops_(options.min_ops),
         only_worthwhile_(options.only_worthwhile),
@@ -41,8 +41,18 @@ class Planner {
       for (const NodeId id : stage.nodes) plan_.steps.push_back({.index = id});
       return absl::OkStatus();
     }
-    absl::StatusOr<Partition> whole = Try(stage.backend, stage.nodes);
-    if (absl::IsUnimplemented(whole.status())) return AddInPieces(stage.backend, stage.nodes);
+    const int64_t max_tensors = oracle_.traits(stage.backend).max_graph_tensors;
+    for (std::span<const NodeId> rest = stage.nodes; !rest.empty();) {
+      const size_t size = NarrowPrefix(graph_, rest, reads_, max_tensors);
+      KERF_RETURN_IF_ERROR(AddWhole(stage.backend, rest.first(size)));
+      rest = rest.subspan(size);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddWhole(int backend, std::span<const NodeId> nodes) {
+    absl::StatusOr<Partition> whole = Try(backend, nodes);
+    if (absl::IsUnimplemented(whole.status())) return AddInPieces(backend, nodes);
     KERF_RETURN_IF_ERROR(whole.status());
     Keep(*std::move(whole));
     return absl::OkStatus();
@@ -86,7 +96,9 @@ class Planner {
           backend,
           Unsupported("it returns no shapes, and the inputs' do not determine the outputs'"));
     }
-    KERF_RETURN_IF_ERROR(oracle_.Ask(backend, partition.lowered.graph));
+    const Digest structure = StructureOf(partition.lowered.graph);
+    KERF_RETURN_IF_ERROR(oracle_.Ask(backend, partition.lowered.graph, structure));
+    partition.structure = structure.hex();
     return partition;
   }
 
@@ -155,7 +167,7 @@ class Planner {
   bool only_worthwhile_;
   int64_t run_bytes_;
   Edges edges_;
-  Oracle& oracle_;
+  const Oracle& oracle_;
   std::vector<int> reads_;
   Plan plan_;
   bool cut_again_ = false;
@@ -185,7 +197,7 @@ std::vector<ValueId> UnboundedIn(const Graph& graph, const Partition& partition)
 
 absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement,
                               const TransformOptions& options, const EdgeRule& edge_rule,
-                              Oracle& oracle) {
+                              const Oracle& oracle) {
   return Planner(graph, std::move(placement), options, edge_rule, oracle).Run();
 }
 

@@ -19,6 +19,8 @@ struct Partition {
   int backend = 0;
   std::vector<NodeId> nodes;
   Lowered lowered;
+  // The StructureOf its lowered graph.
+  std::string structure;
   // Results that shapes alone fix, such as a Concat's sizes. The host fills these in.
   std::vector<ValueId> constants;
   Estimate estimate;
@@ -48,7 +50,7 @@ struct Plan {
 // the reason.
 absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement,
                               const TransformOptions& options, const EdgeRule& edge_rule,
-                              Oracle& oracle);
+                              const Oracle& oracle);
 
 // The positions of the nodes in the caller's net, ascending and without repeats.
 std::vector<int> PositionsOf(const Graph& graph, std::span<const NodeId> nodes);

@@ -78,6 +78,7 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   for (const v1::TensorBounds& input : request.inputs()) {
     KERF_ASSIGN_OR_RETURN(options.spec.inputs.emplace_back(), DecodeHint(input));
   }
+  options.spec.weights.reserve(request.weights_size());
   for (const v1::Weight& weight : request.weights()) {
     KERF_ASSIGN_OR_RETURN(options.spec.weights.emplace_back(), DecodeWeight(weight));
   }

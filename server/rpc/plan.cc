@@ -17,53 +17,53 @@ namespace {
 
 using Backends = std::span<const Backend* const>;
 
-absl::StatusOr<Partitions> InferShapes(const SerializedNet& net, const TransformOptions& options,
-                                       Backends backends, v1::TransformResponse& response) {
+absl::StatusOr<Planned> InferShapes(const SerializedNet& net, const TransformOptions& options,
+                                    Backends backends, v1::TransformResponse& response) {
   KERF_ASSIGN_OR_RETURN(const Analysis analysis, Analyze(net, options, backends));
   ReportAnalysis(analysis, response);
   ReportBlobs(analysis, *response.mutable_report());
-  return Partitions();
+  return Planned();
 }
 
-absl::StatusOr<Partitions> Convert(const SerializedNet& net, const TransformOptions& options,
-                                   Backends backends, v1::TransformResponse& response) {
+absl::StatusOr<Planned> Convert(const SerializedNet& net, const TransformOptions& options,
+                                Backends backends, v1::TransformResponse& response) {
   if (net.format == ModelFormat::kOnnx) return Invalid("the net is an ONNX model already");
   KERF_ASSIGN_OR_RETURN(Converted result, ConvertCaffe2(net.bytes, options, *backends[0]));
   ReportAnalysis(result.analysis, response);
   response.mutable_report()->mutable_held_weights()->Assign(result.weights.begin(),
                                                             result.weights.end());
   response.set_onnx_model(std::move(result.model));
-  return Partitions();
+  return Planned();
 }
 
-absl::StatusOr<Partitions> Explain(const SerializedNet& net, const TransformOptions& options,
-                                   Backends backends, v1::TransformResponse& response) {
+absl::StatusOr<Planned> Explain(const SerializedNet& net, const TransformOptions& options,
+                                Backends backends, v1::TransformResponse& response) {
   KERF_ASSIGN_OR_RETURN(const Transformed result, Rehearse(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   ReportExplanation(result, *response.mutable_report());
-  return Partitions();
+  return Planned();
 }
 
-absl::StatusOr<Partitions> Offload(const SerializedNet& net, const TransformOptions& options,
-                                   Backends backends, v1::TransformResponse& response) {
+absl::StatusOr<Planned> Offload(const SerializedNet& net, const TransformOptions& options,
+                                Backends backends, v1::TransformResponse& response) {
   KERF_ASSIGN_OR_RETURN(Transformed result, Transform(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   *(net.format == ModelFormat::kOnnx ? response.mutable_onnx_model()
                                      : response.mutable_caffe2_net()) = std::move(result.net);
-  Partitions partitions;
+  Planned planned{.pass_seconds = result.analysis.clock.seconds()};
   for (Partition& partition : result.plan.partitions) {
-    partitions.push_back(
+    planned.partitions.push_back(
         {std::move(partition.payload), result.analysis.digests.Of(partition.lowered.graph)});
   }
-  return partitions;
+  return planned;
 }
 
 }  // namespace
 
-absl::StatusOr<Partitions> Plan(const v1::TransformRequest& request, const Limits& limits,
-                                Backends backends, v1::TransformResponse& response) {
+absl::StatusOr<Planned> Plan(const v1::TransformRequest& request, const Limits& limits,
+                             Backends backends, v1::TransformResponse& response) {
   if (request.net_case() == v1::TransformRequest::NET_NOT_SET)
     return Invalid("the request has no net");
   const SerializedNet net = request.has_onnx_model()
@@ -85,9 +85,9 @@ absl::StatusOr<Partitions> Plan(const v1::TransformRequest& request, const Limit
   }
 }
 
-absl::StatusOr<Partitions> PlanInWorker(const v1::TransformRequest& request, const Config& config,
-                                        WorkerPool& pool, const Cancelled& cancelled,
-                                        v1::TransformResponse& response) {
+absl::StatusOr<Planned> PlanInWorker(const v1::TransformRequest& request, const Config& config,
+                                     WorkerPool& pool, const Cancelled& cancelled,
+                                     v1::TransformResponse& response) {
   const ServerLimits& limits = config.limits;
   worker::v1::Request call;
   call.mutable_plan()->set_config(config.text);
@@ -107,29 +107,33 @@ absl::StatusOr<Partitions> PlanInWorker(const v1::TransformRequest& request, con
   KERF_ASSIGN_OR_RETURN(const worker::v1::Response answer, ParseResponse(*bytes));
   if (!response.ParseFromString(answer.planned()))
     return absl::InternalError("a worker's plan is malformed");
-  Partitions partitions;
+  Planned planned{.pass_seconds = {answer.pass_seconds().begin(), answer.pass_seconds().end()}};
   for (const store::v1::Record::Entry& entry : answer.partitions())
-    partitions.push_back(Registration::From(entry));
-  return partitions;
+    planned.partitions.push_back(Registration::From(entry));
+  return planned;
 }
 
-absl::Status AnswerPlan(const worker::v1::Request::Plan& call, worker::v1::Response& answer) {
+absl::Status WorkerPlanner::Answer(const worker::v1::Request::Plan& call,
+                                   worker::v1::Response& answer) {
   KERF_ASSIGN_OR_RETURN(const Config config, ParseConfig(call.config(), call.config_folder()));
-  std::vector<std::unique_ptr<Engine>> engines;
   std::vector<const Backend*> backends;
   for (const Config::Backend& backend : config.backends) {
-    KERF_ASSIGN_OR_RETURN(
-        engines.emplace_back(),
-        onnxifi::LoadEngine(backend.name, backend.library, backend.layout, backend.traits));
-    backends.push_back(engines.back().get());
+    if (backends.size() == backends_.size()) {
+      KERF_ASSIGN_OR_RETURN(
+          std::unique_ptr<Engine> engine,
+          onnxifi::LoadEngine(backend.name, backend.library, backend.layout, backend.traits));
+      backends_.push_back(std::move(engine));
+    }
+    backends.push_back(backends_[backends.size()].get());
   }
   v1::TransformRequest request;
   v1::TransformResponse response;
   if (!request.ParseFromString(call.request())) return Invalid("the request is malformed");
-  KERF_ASSIGN_OR_RETURN(const Partitions partitions,
-                        Plan(request, config.limits, backends, response));
+  KERF_ASSIGN_OR_RETURN(const Planned planned, Plan(request, config.limits, backends, response));
   answer.set_planned(response.SerializeAsString());
-  for (const Registration& partition : partitions) partition.WriteTo(*answer.add_partitions());
+  answer.mutable_pass_seconds()->insert(planned.pass_seconds.begin(), planned.pass_seconds.end());
+  for (const Registration& partition : planned.partitions)
+    partition.WriteTo(*answer.add_partitions());
   return absl::OkStatus();
 }
 

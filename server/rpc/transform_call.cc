@@ -26,8 +26,8 @@ std::vector<std::string> CutOptions(const v1::TransformRequest& request) {
 
 // A malformed ONNX model reaches libonnx's and ONNX Runtime's inference unchanged, and can crash
 // them. A supervised backend, though, may only be loaded in its own process.
-absl::StatusOr<Partitions> PlanSafely(const Call& call, const v1::TransformRequest& request,
-                                      v1::TransformResponse& response) {
+absl::StatusOr<Planned> PlanSafely(const Call& call, const v1::TransformRequest& request,
+                                   v1::TransformResponse& response) {
   Service& service = call.service;
   KERF_ASSIGN_OR_RETURN(const Gate::Ticket turn, service.transforms.Enter(call.cancelled));
   if (request.has_onnx_model() && !service.embedded &&
@@ -41,12 +41,12 @@ absl::StatusOr<Partitions> PlanSafely(const Call& call, const v1::TransformReque
 
 absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(const Partitions partitions, PlanSafely(call, request, response));
+  KERF_ASSIGN_OR_RETURN(const Planned planned, PlanSafely(call, request, response));
   if (request.goal() != v1::GOAL_UNSPECIFIED) return absl::OkStatus();
   const bool embedded = call.service.embedded;
   if (embedded && !request.hold_weights() && !request.has_onnx_model()) return absl::OkStatus();
   KERF_ASSIGN_OR_RETURN(const auto changes,
-                        call.catalog.Register(partitions, CutOptions(request),
+                        call.catalog.Register(planned.partitions, CutOptions(request),
                                               /*compile=*/!embedded, call.cancelled));
   for (int i = 0; i < std::ssize(changes); ++i) {
     response.mutable_report()->mutable_partitions(i)->mutable_changed()->Assign(changes[i].begin(),

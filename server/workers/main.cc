@@ -43,7 +43,7 @@ class Worker {
   absl::Status Dispatch(const Request& request, Response& response) {
     KERF_RETURN_IF_ERROR(engine_.status());
     const Engine& engine = **engine_;
-    if (request.has_plan()) return calls::AnswerPlan(request.plan(), response);
+    if (request.has_plan()) return planner_.Answer(request.plan(), response);
     if (request.has_supports()) return engine.Supports(request.supports());
     if (request.has_compile()) return Compile(engine, request.compile(), response);
     if (request.has_run()) return Run(request.run(), response);
@@ -100,6 +100,7 @@ class Worker {
   }
 
   const absl::StatusOr<std::unique_ptr<Engine>> engine_;
+  calls::WorkerPlanner planner_;  // A pool gives a worker one call at a time.
   Mutex mutex_;
   uint64_t last_id_ KERF_GUARDED_BY(mutex_) = 0;
   std::map<uint64_t, std::shared_ptr<const CompiledGraph>> graphs_ KERF_GUARDED_BY(mutex_);

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "absl/strings/str_replace.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/signature.h"
 #include "core/ir/text_form.h"
@@ -98,7 +99,8 @@ TEST(VerifyTest, FindsASymbolWithTwoBounds) {
 
 TEST(RewriteTest, PrunesWhatNoOutputNeeds) {
   const Graph graph = GraphOf("input %x input %y %a, %b = F(%x) %c = G(%y, %a) return %b");
-  EXPECT_EQ(PrintGraph(Pruned(graph)), "input %x\n%a, %b = F(%x)\nreturn %b\n");
+  EXPECT_EQ(PrintGraph(Pruned(graph, NeededValues(graph))),
+            "input %x\n%a, %b = F(%x)\nreturn %b\n");
 }
 
 TEST(RewriteTest, AnonymizesValuesAndSymbols) {
@@ -136,6 +138,36 @@ TEST_F(SignatureTest, RefusesSizesThatDisagree) {
   EXPECT_THAT(Bind(5, 10), FailsWith("'a' has size 5 in dimension 0, beyond its bound of 4"));
   EXPECT_THAT(Bind(3, 4), FailsWith("'a' makes the size 'batch' 3, but input 'b' makes it 2"));
   EXPECT_THAT(Bind(3, 5), FailsWith("must be 2*batch"));
+}
+
+TEST(OpSignatureTest, CoversAllButNames) {
+  const std::string text = R"(opset "" 17
+      dim batch <= 4
+      input %x: float32[batch,2]
+      input %s: int64[1] is [2]
+      weight %w: float32[2]
+      %y: float32[batch,2], %z: int32[1] = F(%x, %s, %w, %x) {axis=1} @3
+      return %y)";
+  const auto signature = [&](std::string_view from, std::string_view to) {
+    const Graph graph = GraphOf(absl::StrReplaceAll(text, {{from, to}}));
+    return OpSignature(graph, graph.node(0), graph.outputs());
+  };
+  const std::optional<std::string> original = signature("%x", "%other");
+  EXPECT_EQ(signature("@3", "@4"), original);
+  for (const auto& [from, to] :
+       std::vector<std::pair<std::string, std::string>>{{"17", "18"},
+                                                        {"<= 4", "<= 5"},
+                                                        {"is [2]", "is [3]"},
+                                                        {"weight", "input"},
+                                                        {"int32", "int8"},
+                                                        {"F(", "G("},
+                                                        {"F(", "other::F("},
+                                                        {"%w, %x", "%w, %w"},
+                                                        {"%w, %x", "%w, _"},
+                                                        {"axis=1", "axis=0"},
+                                                        {"return %y", "return %z"}}) {
+    EXPECT_NE(signature(from, to), original) << to;
+  }
 }
 
 }  // namespace

@@ -109,6 +109,57 @@ TEST(PlanTest, AsksOnceAboutEqualOpsAndPartitions) {
   EXPECT_EQ(backend.questions(), 2);
 }
 
+TEST(PlanTest, RemembersAnswersBetweenTransformsButNotFailures) {
+  bool plugged = false;
+  const FakeBackend backend([&](const Graph& graph) {
+    if (!plugged) return absl::UnavailableError("unplugged");
+    return graph.node(0).op == "Tanh" ? absl::UnimplementedError("no Tanh") : absl::OkStatus();
+  });
+  EXPECT_THAT(Transform({"a = Relu x"}, backend), FailsWith("unplugged"));
+  plugged = true;
+  const Transformed first = Must(Transform({"a = Relu x", "b = Tanh a"}, backend));
+  const int questions = backend.questions();
+  EXPECT_EQ(Must(Transform({"a = Relu x", "b = Tanh a"}, backend)).net, first.net);
+  EXPECT_EQ(Steps(Transform({"p = Relu x", "q = Tanh p"}, backend)), "[0] 1");
+  EXPECT_EQ(backend.questions(), questions);
+}
+
+TEST(PlanTest, AnAnswerHoldsOnlyForItsBounds) {
+  const FakeBackend backend([](const Graph& graph) {
+    const bool small = graph.type(graph.inputs()[0]).dims[0].bound() <= 4;
+    return small ? absl::OkStatus() : absl::UnimplementedError("too large");
+  });
+  EXPECT_EQ(Steps(Transform({"y = Relu x"}, backend)), "[0]");
+  TransformOptions options = Options();
+  options.spec = {.max_batch_size = 5, .inputs = {{.name = "x", .dims = {5, 2}}}};
+  EXPECT_EQ(Steps(Transform({"y = Relu x"}, backend, options)), "0");
+}
+
+TEST(PlanTest, AVeryWideStageIsSplit) {
+  const int64_t most = BackendTraits().max_graph_tensors;
+  std::vector<std::string> lines;
+  std::string join = "y = Sum";
+  for (int i = 0; i < 2 * most; ++i) {
+    lines.push_back(absl::StrCat("t", i, " = Relu x"));
+    absl::StrAppend(&join, " t", i);
+  }
+  lines.push_back(join);
+  const Plan plan = Must(Transform(lines)).plan;
+  ASSERT_EQ(plan.partitions.size(), 3);
+  EXPECT_EQ(plan.partitions[0].lowered.outputs.size(), most - 1);
+  EXPECT_THAT(plan.placement.back().reason, ::testing::HasSubstr("at most 4096 inputs"));
+
+  EXPECT_EQ(
+      Must(Transform(std::vector<std::string>(2 * most, "x = Relu x"))).plan.partitions.size(), 1);
+}
+
+TEST(AnswersTest, StayWithinTheirBytes) {
+  Answers answers(/*max_bytes=*/1000);
+  for (int i = 0; i < 100; ++i) answers.Add(absl::StrCat("question ", i), absl::OkStatus());
+  EXPECT_FALSE(answers.Find("question 0"));
+  EXPECT_TRUE(answers.Find("question 99"));
+}
+
 TEST(PlanTest, LowersUnderTheCallersNames) {
   const Transformed result = Must(Transform({"x = Relu x", "y = Sum x", "z = Sum x y"}));
   EXPECT_EQ(PrintGraph(result.plan.partitions.at(0).lowered.graph), PrintGraph(GraphOf(R"(

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/caffe2/netdef_io.h"
+#include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 #include "core/onnx/model.h"
 #include "kerf/caffe2/netdef.pb.h"
@@ -13,6 +14,7 @@ Graph GraphOf(std::string_view text) {
   Graph graph = Must(ParseGraph(text));
   const std::string printed = PrintGraph(graph);
   EXPECT_EQ(PrintGraph(Must(ParseGraph(printed))), printed);
+  EXPECT_EQ(PrintAnonymized(graph), PrintGraph(Anonymized(graph)));
   return graph;
 }
 
