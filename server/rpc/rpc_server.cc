@@ -32,11 +32,16 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::string_view method,
                    Rights needs, const std::function<absl::Status(const calls::Call&)>& call) {
-  calls::Arrival arrival{
-      .method = method, .needs = needs, .cancelled = [&context] { return context.IsCancelled(); }};
-  const auto header = context.client_metadata().find("authorization");
-  if (header != context.client_metadata().end())
-    arrival.authorization = {header->second.data(), header->second.size()};
+  const auto header = [&context](const char* name) {
+    const auto found = context.client_metadata().find(name);
+    if (found == context.client_metadata().end()) return std::string_view();
+    return std::string_view(found->second.data(), found->second.size());
+  };
+  const calls::Arrival arrival{.method = method,
+                               .needs = needs,
+                               .authorization = header("authorization"),
+                               .cancelled = [&context] { return context.IsCancelled(); },
+                               .affinity = header("kerf-affinity")};
   return ToGrpc(calls::Serve(service, arrival, call));
 }
 

@@ -43,6 +43,8 @@ absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
   KERF_ASSIGN_OR_RETURN(const Planned planned, PlanSafely(call, request, response));
   if (request.goal() != v1::GOAL_UNSPECIFIED) return absl::OkStatus();
+  for (const auto& [pass, seconds] : planned.pass_seconds)
+    call.service.metrics.ObservePass(pass, seconds);
   const bool embedded = call.service.embedded;
   if (embedded && !request.hold_weights() && !request.has_onnx_model()) return absl::OkStatus();
   KERF_ASSIGN_OR_RETURN(const auto changes,
