@@ -240,8 +240,10 @@ std::string DescribeMisuse(const CLI::App& app, const CLI::ParseError& error) {
     const bool is_flag = word.starts_with('-');
     if (word == "--" || (has_command && !is_flag)) continue;
     const std::string name = word.substr(0, word.find('='));
-    problem = absl::StrCat("unknown ", is_flag ? "flag " : "command ", Quote(name),
-                           DidYouMean(name, known));
+    problem = std::ranges::count(known, name) > 0
+                  ? Quote(name) + " must come after the command"
+                  : absl::StrCat("unknown ", is_flag ? "flag " : "command ", Quote(name),
+                                 DidYouMean(name, known));
     break;
   }
   return absl::StrCat("kerf: ", Printable(problem), "\nSee 'kerf ",

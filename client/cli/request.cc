@@ -61,7 +61,8 @@ absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
     weight.set_dtype(Info(tensor.dtype).name);
     weight.mutable_dims()->Assign(tensor.dims.begin(), tensor.dims.end());
     if (!known) continue;
-    weight.set_sha256(Digest::Of(tensor.bytes).hex());
+    if (job.request.goal() == v1::GOAL_UNSPECIFIED)
+      weight.set_sha256(Digest::Of(tensor.bytes).hex());
     if (tensor.bytes.size() <= kMaxInlineBytes && tensor.Integers())
       weight.set_values(tensor.bytes);
     job.weights[name] = std::move(tensor);

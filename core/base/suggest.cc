@@ -53,7 +53,7 @@ std::optional<size_t> SlipsBetween(std::string_view typed, std::string_view mean
     if (const size_t slips = EditDistance(shorter, longer); slips <= most) return slips;
   }
   // A word too few or too many, as in "--max-batch-size", or a scope left out, as in "gpu_0/data".
-  constexpr size_t kShortestPart = 4;
+  constexpr size_t kShortestPart = 3;
   if (shorter.size() >= kShortestPart && (longer.starts_with(shorter) || longer.ends_with(shorter)))
     return most + extra;
   return std::nullopt;

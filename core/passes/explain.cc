@@ -56,7 +56,8 @@ int CountPartitions(const Graph& graph, const Placement& placement) {
 // Whether the node is likely to be offloaded once the ops that are in `supposed` have shapes.
 bool OnlyLacksShapes(const Graph& graph, const Node& node, const Placement& supposed) {
   const ops::OpDef* def = ops::FindOp(node);
-  if (!node.pinned.empty() || !(graph.is_onnx() || (def != nullptr && def->lower))) return false;
+  const bool has_lowering = graph.is_onnx() || (def != nullptr && def->lower);
+  if (!node.pinned.empty() || !has_lowering) return false;
   bool lacks = false;
   for (const ValueId id : node.reads()) {
     const Value& value = graph.value(id);

@@ -22,6 +22,20 @@ void EncodeOp(const Transformed& result, NodeId id, v1::Explanation::Op& out) {
   }
 }
 
+// The graph has them as weights.
+void EncodeConstantOps(const Analysis& analysis, v1::Report& report) {
+  for (const v1::Report::HostOp& op : report.host_ops()) {
+    const auto constant = analysis.constant_ops.find(op.net_pos());
+    if (constant == analysis.constant_ops.end()) continue;
+    v1::Explanation::Op& out = *report.mutable_explanation()->add_ops();
+    out.set_net_pos(op.net_pos());
+    out.set_type(op.type());
+    out.set_name(Printable(analysis.source_names[op.net_pos()]));
+    out.set_reason(op.reason());
+    out.add_outputs(constant->second);
+  }
+}
+
 void EncodeGraph(const Transformed& result, v1::Explanation& out) {
   const Graph& graph = result.analysis.graph;
   for (const Value& value : graph.values()) EncodeBounds(value, *out.add_tensors());
@@ -76,6 +90,7 @@ void ReportExplanation(const Transformed& result, v1::Report& report) {
     out.set_partitions_saved(found.partitions_saved);
     out.set_ops_gained(found.ops_gained);
   }
+  EncodeConstantOps(result.analysis, report);
   EncodeGraph(result, explanation);
 }
 

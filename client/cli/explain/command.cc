@@ -17,24 +17,30 @@ namespace {
 // These keep it to about a screen.
 constexpr int kMostPartitions = 8;
 constexpr size_t kMostReasons = 6;
-constexpr size_t kListWidth = 76;
+constexpr size_t kListWidth = 84;
+constexpr size_t kMostListLines = 3;
 
-// As many as fit on a line, and at least one.
+void PrintLine(std::string_view line) { std::cout << Printable(line) << '\n'; }
+
+// After `label`, as many items as fit on a few lines.
 template <typename Items, typename Describe>
-std::string List(const Items& items, Describe describe) {
-  std::string list;
+void PrintList(std::string_view label, const Items& items, Describe describe) {
+  std::vector<std::string> lines;
   int64_t left = std::ssize(items);
   for (const auto& item : items) {
     const std::string text = describe(item);
-    if (!list.empty() && list.size() + text.size() > kListWidth)
-      return absl::StrCat(list, " and ", left, " more");
-    absl::StrAppend(&list, list.empty() ? "" : ", ", text);
+    if (!lines.empty() && lines.back().size() + text.size() <= kListWidth) {
+      absl::StrAppend(&lines.back(), ", ", text);
+    } else if (lines.size() < kMostListLines) {
+      lines.push_back((lines.empty() ? std::string(label) : std::string(label.size(), ' ')) + text);
+    } else {
+      absl::StrAppend(&lines.back(), " and ", left, " more");
+      break;
+    }
     --left;
   }
-  return list.empty() ? "none" : list;
+  for (const std::string& line : lines) PrintLine(line);
 }
-
-void PrintLine(std::string_view line) { std::cout << Printable(line) << '\n'; }
 
 void PrintPartitions(const v1::Report& report) {
   const auto tensor = [](const v1::TensorBounds& bounds) {
@@ -49,8 +55,8 @@ void PrintPartitions(const v1::Report& report) {
     }
     PrintLine(absl::StrCat("Partition ", partition.position(), " on ", partition.backend(), ": ",
                            FiguresOf(partition, report.explanation())));
-    PrintLine("  inputs   " + List(partition.inputs(), tensor));
-    PrintLine("  outputs  " + List(partition.outputs(), tensor));
+    PrintList("  inputs   ", partition.inputs(), tensor);
+    PrintList("  outputs  ", partition.outputs(), tensor);
     PrintLine("  padding  " + PaddingOf(partition));
   }
 }
@@ -61,7 +67,7 @@ void PrintHostOps(const v1::Explanation& explanation) {
   for (const HostGroup& group : groups | std::views::take(kMostReasons)) {
     PrintLine(
         absl::StrCat("On the host, ", Count(std::ssize(group.ops), "op"), ": ", group.reason));
-    PrintLine("  " + List(group.ops, [&](const auto* op) { return NameOf(*op, explanation); }));
+    PrintList("  ", group.ops, [&](const auto* op) { return NameOf(*op, explanation); });
   }
   if (groups.size() > kMostReasons) {
     PrintLine("and " + Count(std::ssize(groups) - kMostReasons, "more reason") +

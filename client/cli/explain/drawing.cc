@@ -29,7 +29,7 @@ std::string Label(Lines lines) {
     line = Printable(line);
     if (size_t end = kLongestLine; line.size() > end) {
       while ((line[end] & 0xC0) == 0x80) --end;  // Not within a character.
-      line.replace(end, std::string::npos, "...");
+      line.erase(end).append("...");
     }
     absl::StrReplaceAll({{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}}, &line);
   }
@@ -83,14 +83,13 @@ std::string EdgeNode(const v1::Explanation& explanation, const std::string& id,
   if (tensors.size() == 1) lines.push_back(FormatBounds(explanation.tensors(tensors[0])));
   if (tensors.size() > kMostListed)
     lines.push_back(absl::StrCat("and ", tensors.size() - kMostListed, " more"));
-  return absl::StrFormat("%s [label=%s, shape=box, style=rounded, color=white]\n", id,
-                         Label(lines));
+  return absl::StrFormat("%s [label=%s, shape=box, style=rounded]\n", id, Label(lines));
 }
 
 std::string ToDot(const v1::Explanation& explanation, std::span<const Box> boxes) {
   std::string dot = R"(digraph net {
 graph [nodesep=0.25, ranksep=0.28, bgcolor=transparent, nslimit=4, mclimit=0.5]
-node [fontname=Helvetica, fontsize=11, color="#55606e", margin="0.14,0.06"]
+node [fontname=Helvetica, fontsize=11, color="#55606e", margin="0.16,0.09"]
 edge [color="#7b8694", arrowsize=0.6]
 )";
   const std::set<int> inputs(explanation.inputs().begin(), explanation.inputs().end());

@@ -144,7 +144,7 @@ absl::StatusOr<std::string> RenderPage(std::string_view title, const v1::Report&
   std::vector<bool> is_weight(explanation.tensors_size());
   for (const int id : explanation.weights()) is_weight[id] = true;
   for (size_t b = 0; b < boxes.size(); ++b) {
-    absl::StrAppend(&html, "<section class=\"box\" id=\"box-", b, "\">\n",
+    absl::StrAppend(&html, R"(<section class="box" id="box-)", b, "\">\n",
                     "<p><a href=\"#overview\">Back to the overview</a></p>\n",
                     Element("h2", absl::StrCat(PlacesIn(explanation, boxes[b]), ": ",
                                                Count(boxes[b].size(), "op"))));

@@ -1,10 +1,13 @@
 #include "client/cli/verify/host.h"
 
+#include <fstream>
+
 #include "absl/strings/str_cat.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/program.h"
 #include "client/credentials.h"
 #include "core/base/status.h"
+#include "core/base/text.h"
 #include "server/config.h"
 #include "server/json.h"
 
@@ -17,7 +20,9 @@ absl::StatusOr<Json> WriteTensors(const NamedTensors& tensors, const std::string
   Json list = Json::array();
   for (const auto& [name, tensor] : tensors) {
     const std::string file = absl::StrCat(stem, "-", list.size());
-    KERF_RETURN_IF_ERROR(WriteFile(file, tensor.bytes));
+    // There can be thousands, so they are not synced as WriteFile would.
+    if (!(std::ofstream(file, std::ios::binary) << tensor.bytes << std::flush))
+      return absl::ErrnoToStatus(errno, "cannot write " + Quote(file));
     list.push_back({{"name", name},
                     {"dtype", Info(tensor.dtype).name},
                     {"dims", tensor.dims},
