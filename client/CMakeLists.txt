@@ -43,3 +43,7 @@ kerf_plugin(kerf_ort_ops ${CMAKE_CURRENT_SOURCE_DIR}/ort/exports.map ort/onnxifi
 target_include_directories(kerf_ort_ops SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_ort_ops PRIVATE kerf_runtime)
 target_link_options(kerf_ort_ops PRIVATE -static-libstdc++)
+
+kerf_plugin(kerf_python ${CMAKE_CURRENT_SOURCE_DIR}/python/exports.map python/native.cc)
+target_link_libraries(kerf_python PRIVATE kerf_runtime)
+target_link_options(kerf_python PRIVATE -static-libstdc++)

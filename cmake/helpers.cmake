@@ -26,11 +26,12 @@ function(kerf_generate variable proto)
 endfunction()
 
 # kerf_plugin(<target> <version script> <source>...) adds a library for other people's processes. It
-# exports only what the script lists, and stays loaded once opened.
+# exports only what the script lists, stays loaded once opened, and is then found by its bare name.
 function(kerf_plugin target exports)
   add_library(${target} MODULE ${ARGN})
   target_link_options(${target} PRIVATE
-    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed)
+    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--as-needed
+    LINKER:-soname,$<TARGET_FILE_NAME:${target}>)
   if(NOT KERF_SANITIZE)  # A sanitizer's runtime comes from the program.
     target_link_options(${target} PRIVATE LINKER:-z,defs)
   endif()

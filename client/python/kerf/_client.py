@@ -1,0 +1,156 @@
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from kerf._bundle import KERF
+from kerf._errors import InvalidArgumentError, KerfError, error_for
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+    from typing_extensions import Unpack
+
+    from kerf._native import Runner
+
+_WRONG_USAGE = 2
+
+
+class Options(TypedDict, total=False):
+    """The flags of the commands that take a net."""
+
+    spec: str | os.PathLike[str] | Mapping[str, Any]
+    weights: str | os.PathLike[str]
+    inputs: Mapping[str, Sequence[int] | str]
+    max_batch: int
+    max_seq: int
+    dims: Mapping[str, int]
+    freeze_initializers: bool
+    model_id: str
+    backend: str
+    block: Iterable[int]
+    block_ops: Iterable[str]
+    min_ops: int
+    offload: Literal["all", "worthwhile"]
+    offload_lookups: bool
+    weights_version: str
+    affinity: str
+    debug: str | os.PathLike[str]
+
+
+_REPEATED = {"inputs": "input", "dims": "dim", "block": "block", "block_ops": "block-op"}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, (str, os.PathLike)):
+        return os.fsdecode(value)
+    return ",".join(map(str, value)) if isinstance(value, Iterable) else str(value)
+
+
+def _flags(options: Mapping[str, Any]) -> Iterator[str]:
+    """Each is one word, so that no value can pass for a flag."""
+    for key, value in options.items():
+        flag = "--" + _REPEATED.get(key, key.replace("_", "-"))
+        if value is None or value is False or (isinstance(value, str) and not value):
+            continue
+        if value is True:
+            yield flag
+        elif isinstance(value, Mapping):
+            yield from (f"{flag}={name}={_text(item)}" for name, item in value.items())
+        elif key in _REPEATED and not isinstance(value, str):
+            yield from (f"{flag}={item}" for item in value)
+        else:
+            yield f"{flag}={_text(value)}"
+
+
+def _failure(result: subprocess.CompletedProcess[str]) -> KerfError:
+    if result.returncode == _WRONG_USAGE:
+        return InvalidArgumentError(result.stderr.splitlines()[0].partition(": ")[2])
+    if found := re.search(r"^kerf: (\d+): (.*)", result.stderr, re.MULTILINE):
+        return error_for(int(found[1]), found[2])
+    return KerfError(f"kerf ended with status {result.returncode}: {result.stderr}")
+
+
+class Client:
+    """A client of the kerfd at `server`, or else at $KERF_SERVER. Threads can share one.
+
+    With neither, `run` uses the default address, and the rest needs no server. `config` is then a
+    JSON file of backends and limits. Tokens and TLS come from the environment.
+    """
+
+    def __init__(
+        self, server: str | None = None, *, config: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._server = server
+        self._config = config
+
+    def transform(
+        self,
+        net: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        out_weights: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[str, Any]:
+        """Writes the net with Onnxifi ops to `out`, and returns the report."""
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            files = {"out": out, "out_weights": out_weights, "report": report}
+            self._on_net("transform", net, options, files)
+            return dict(json.loads(report.read_bytes()))
+
+    def explain(
+        self,
+        net: str | os.PathLike[str],
+        *,
+        html: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[str, Any]:
+        """The report that a transform would give, with its "explanation". Registers nothing."""
+        return dict(json.loads(self._on_net("explain", net, options, {"json": True, "html": html})))
+
+    def graphs(self) -> dict[str, Any]:
+        """The cached graphs and their names, as `kerf graphs --json` gives them."""
+        return dict(json.loads(self._call("graphs", ["--json"])))
+
+    def run(
+        self, model: str, inputs: Mapping[str, ArrayLike], *, version: str | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Runs the partition "<model_id>:<position>", by default in its latest version."""
+        return self._runner.run(self._server or "", model, version or "", inputs)
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        # The `kerf` command starts through this package, and should not wait for NumPy.
+        from kerf._native import Runner
+
+        return Runner()
+
+    def _on_net(
+        self, command: str, net: str | os.PathLike[str], options: Options, own: Mapping[str, Any]
+    ) -> str:
+        for key in options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"{command}() got an unexpected keyword argument {key!r}")
+        flags, spec = {**options, **own}, None
+        if isinstance(flags.get("spec"), Mapping):
+            spec, flags["spec"] = json.dumps(flags["spec"]), "/dev/stdin"
+        # "./" keeps a name from being read as a flag.
+        return self._call(command, [os.path.join(".", net), *_flags(flags)], spec or "")
+
+    def _call(self, command: str, arguments: Iterable[str], stdin: str = "") -> str:
+        where = _flags({"server": self._server, "config": self._config})
+        result = subprocess.run(
+            [KERF, "--show-code", command, *arguments, *where],
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+        )
+        if result.returncode != 0:
+            raise _failure(result)
+        return result.stdout

@@ -1,0 +1,83 @@
+// libkerf_python.so: runs a cached graph by name, for the Python package. kerf/_native.py mirrors
+// these declarations.
+
+#include <atomic>
+
+#include "client/runtime/pool.h"
+#include "client/runtime/remote_graph.h"
+#include "client/runtime/rpc_error.h"
+#include "core/base/text.h"
+
+namespace kerf::runtime {
+
+struct Array {  // NOLINT(misc-use-internal-linkage): KerfRun takes it.
+  const char* name;
+  const char* dtype;
+  const int64_t* dims;
+  size_t rank;
+  const char* data;
+  size_t size;
+};
+
+using OnOutput = void (*)(const Array* output);
+using OnError = void (*)(int grpc_code, const char* message);
+
+// Keeps a connection open between runs.
+using Handle = std::atomic<std::shared_ptr<Connection>>;
+
+namespace {
+
+TensorView ViewOf(const Array& array) {
+  const std::optional<DType> dtype = DTypeNamed(array.dtype);
+  if (!dtype || Info(*dtype).inference_name.empty()) {
+    throw std::invalid_argument("input " + Quote(array.name) + " is " + array.dtype +
+                                ", which a run cannot carry");
+  }
+  return {array.name, *dtype, {array.dims, array.rank}, {array.data, array.size}};
+}
+
+void Run(Handle& handle, const Settings& settings, const ModelVersion& model,
+         std::span<const Array> arrays, OnOutput on_output) {
+  std::vector<TensorView> inputs;
+  for (const Array& array : arrays) inputs.push_back(ViewOf(array));
+  const std::string affinity = PercentEncode(model.name.substr(0, model.name.rfind(':')));
+  std::string response;
+  Persist(settings, [&] {
+    const std::shared_ptr<Connection> connection = SharedConnection(settings);
+    handle.store(connection);
+    Call call(connection, "/inference.GRPCInferenceService/ModelInfer", affinity);
+    call.Send(EncodeInfer(model, inputs), /*last=*/true);
+    response = call.Finish();
+  });
+  DecodeInfer(response, [&](const TensorView& output) {
+    const std::string name(output.name);
+    const std::string dtype(Info(output.dtype).name);
+    const Array array{name.c_str(),       dtype.c_str(),       output.dims.data(),
+                      output.dims.size(), output.bytes.data(), output.bytes.size()};
+    on_output(&array);
+  });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(misc-use-internal-linkage): Python finds them by name.
+extern "C" Handle* KerfOpen() { return new Handle; }
+
+extern "C" void KerfClose(Handle* handle) { delete handle; }
+
+// Thread-safe. An empty `server` or `version` means the default.
+extern "C" void KerfRun(Handle* handle, const char* server, const char* model, const char* version,
+                        const Array* inputs, size_t count, OnOutput on_output, OnError on_error) {
+  try {
+    Run(*handle, Settings::FromEnvironment(server), {model, version}, {inputs, count}, on_output);
+  } catch (const RpcError& error) {
+    on_error(static_cast<int>(error.code()), error.what());
+  } catch (const std::invalid_argument& error) {
+    on_error(static_cast<int>(Code::kInvalidArgument), error.what());
+  } catch (const std::exception& error) {
+    on_error(static_cast<int>(Code::kInternal), error.what());
+  }
+}
+// NOLINTEND(misc-use-internal-linkage)
+
+}  // namespace kerf::runtime
