@@ -25,7 +25,7 @@ configure_file(cmake/kerfConfig.cmake.in kerfConfig.cmake @ONLY)
 write_basic_package_version_file(kerfConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kerfConfig.cmake ${PROJECT_BINARY_DIR}/kerfConfigVersion.cmake
         DESTINATION lib/cmake/kerf COMPONENT development)
-install(FILES environment.yml DESTINATION share/kerf COMPONENT development)
+install(FILES environment.yml DESTINATION lib/cmake/kerf COMPONENT development)
 
 # Whatever the build puts into bin, libexec or lib/kerf belongs to the product, at the same path.
 set(product_targets)
@@ -59,7 +59,8 @@ install(CODE "
   set(strip \"${CMAKE_STRIP}\")" COMPONENT runtime)
 install(SCRIPT cmake/bundle.cmake COMPONENT runtime)
 
-install(DIRECTORY proto/kerf/v1 DESTINATION share/kerf/proto/kerf COMPONENT runtime)
-install(DIRECTORY proto/inference DESTINATION share/kerf/proto COMPONENT runtime)
+# Nothing goes into share/kerf, which under ~/.local is the default store.
+install(DIRECTORY proto/kerf/v1 DESTINATION share/doc/kerf/proto/kerf COMPONENT runtime)
+install(DIRECTORY proto/inference DESTINATION share/doc/kerf/proto COMPONENT runtime)
 install(FILES LICENSE README.md DESTINATION share/doc/kerf COMPONENT runtime)
 install(DIRECTORY docs DESTINATION share/doc/kerf COMPONENT runtime)
