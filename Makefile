@@ -12,6 +12,7 @@ environment = $(CACHE)/$(1)-$(shell sha256sum $(2) | cut -c1-12)
 DEV := $(call environment,dev,environment.yml)
 CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
 ONNX := $(call environment,onnx,tests/onnx-environment.yml)
+TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
 
 export PATH := $(DEV)/bin:$(PATH)
@@ -23,10 +24,10 @@ export KERF_BUILD := $(abspath $(BUILD))
 CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
-SOURCES = $(shell find $(wildcard backends bench client core server tests) -name '*.h' -o -name '*.c' -o -name '*.cc')
+SOURCES = $(shell find backends bench client core examples server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build product install package demo demo-onnx test test-unit test-e2e test-ort sanitize sanitize-memory sanitize-threads \
-  fuzz soak lint docs format clean configure
+.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools sanitize sanitize-memory sanitize-threads \
+  fuzz soak lint docs baseline format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -43,8 +44,13 @@ package: product
 	rm -rf $(BUILD)/package
 	cmake --install $(BUILD) --prefix $(KERF_BUILD)/package/$(PACKAGE)
 	mkdir -p $(BUILD)/dist
+	rm -f $(BUILD)/dist/*.tar.gz
 	tar --create --gzip --sort=name --owner=0 --group=0 --file $(BUILD)/dist/$(PACKAGE).tar.gz \
 	  --directory $(BUILD)/package $(PACKAGE)
+
+wheel: product
+	rm -f $(BUILD)/dist/*.whl
+	python -m pip wheel --quiet --no-deps --wheel-dir $(BUILD)/dist .
 
 demo: build $(CAFFE2)/.installed
 	$(CAFFE2)/bin/python examples/demo.py
@@ -52,9 +58,9 @@ demo: build $(CAFFE2)/.installed
 demo-onnx: build $(ONNX)/.installed
 	$(ONNX)/bin/python examples/minilm_workers.py
 
-# Each of the two long suites keeps about one core busy.
+# Each of the long suites keeps about one core busy.
 test: test-unit
-	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort
+	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort test-tools
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
@@ -64,6 +70,10 @@ test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
 
 test-ort: build $(ONNX)/.installed $(PYPI)/.installed
 	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
+
+test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed
+	$(MAKE) --jobs 1 package wheel
+	KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEV=$(DEV) $(TOOLS)/bin/python -m pytest tests/tools $(PYTEST_ARGS)
 
 sanitize: sanitize-threads sanitize-memory
 
@@ -96,15 +106,20 @@ soak: build $(ONNX)/.installed
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
 	buf lint
+	buf breaking --against proto/baseline.binpb
 	buf format --diff --exit-code
 	ruff check
 	ruff format --check
 	mypy
 	cmake --build $(BUILD) --target kerf_generated
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|bench|client|core|server|tests)/'
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|bench|client|core|examples|server|tests)/'
 
 docs: build
 	KERF_WRITE_DOCS=1 $(BUILD)/tests/kerf_tests --gtest_filter='OpsDocTest.*'
+
+# What `make lint` holds the protos to. Run it for each release.
+baseline: $(DEV)/.installed
+	buf build --exclude-source-info --output proto/baseline.binpb
 
 format: $(DEV)/.installed
 	clang-format -i $(SOURCES)
@@ -133,6 +148,7 @@ $(BUILD)/threads/.$(notdir $(DEV)) $(BUILD)/memory/.$(notdir $(DEV)): $(DEV)/.in
 $(DEV)/.installed: FILE = environment.yml
 $(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
 $(ONNX)/.installed: FILE = tests/onnx-environment.yml
+$(TOOLS)/.installed: FILE = tests/tools-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
 $(CACHE)/%/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
@@ -140,5 +156,5 @@ $(CACHE)/%/.installed:
 	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)
 	touch $@
 
--include bench/bench.mk
+include bench/bench.mk
 -include deploy/deploy.mk

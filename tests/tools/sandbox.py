@@ -1,0 +1,46 @@
+"""Runs a shell script with a network and processes of its own, which end with it."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PATIENCE, ROOT
+
+DEV = Path(os.environ["KERF_DEV"])
+UNSHARE = [
+    "unshare",
+    "--map-root-user",
+    "--mount",
+    "--net",
+    "--pid",
+    "--kill-child",
+    "--mount-proc",
+]
+
+
+def run_without_the_checkout(script, folder, path, also_hidden=(), **variables):
+    """The checkout and the build look empty. `path` are folders to look for programs in first."""
+    if subprocess.run([*UNSHARE, "/usr/sbin/ip", "link"], capture_output=True).returncode != 0:
+        pytest.skip("this needs user namespaces and iproute2")
+    hidden = [shlex.quote(str(hidden)) for hidden in (BUILD, ROOT, *also_hidden)]
+    prologue = f"ip link set lo up\nfor d in {' '.join(hidden)}; do mount -t tmpfs none $d; done\n"
+    environment = {
+        "PATH": ":".join([*map(str, path), "/usr/bin", "/bin", "/usr/sbin"]),
+        "HOME": str(folder),
+        "ORT_DISABLE_TELEMETRY": "1",
+        **{name: str(value) for name, value in variables.items()},
+    }
+    result = subprocess.run(
+        [*UNSHARE, "bash", "-euo", "pipefail", "-c", prologue + script],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert result.returncode == 0, result.stdout
+    return result.stdout

@@ -1,0 +1,200 @@
+"""The Python package, as pip installs it from the wheel, with today's NumPy and ONNX Runtime."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from harness import PATIENCE, Kerfd
+from nets import CAFFE2_PYTHON, RANKER
+from onnx_models import assert_same, floats, mlp, parse, plain_session, save
+
+
+@pytest.fixture(scope="module")
+def kerf(site):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        yield importlib.import_module("kerf")
+
+
+@pytest.fixture
+def client(kerf, kerfd, tmp_path):
+    """With the model "mlp", which is also in thin.onnx."""
+    client = kerf.Client(kerfd.address)
+    client.transform(
+        save(mlp(), tmp_path / "m.onnx"), tmp_path / "thin.onnx", model_id="mlp", max_batch=8
+    )
+    return client
+
+
+def expected(x, seed=0):
+    return plain_session(mlp(seed)).run(None, {"x": x})
+
+
+def test_transform_graphs_and_run(client, tmp_path):
+    (graph,) = client.graphs()["graphs"]
+    (first,) = graph["names"]
+    assert (first["model_id"], graph["compiled"]) == ("mlp", True)
+    report = client.transform(
+        save(mlp(1), tmp_path / "m.onnx"), tmp_path / "t.onnx", model_id="mlp"
+    )
+    assert report["partitions"][0]["ops"] == [0, 1, 2]
+    x = floats(3, 40)
+    assert_same([client.run("mlp:0", {"x": x})["y"]], expected(x, seed=1))
+    assert_same([client.run("mlp:0", {"x": x}, version=first["version"])["y"]], expected(x))
+
+
+def test_arrays_of_any_layout(client):
+    x = floats(6, 40)
+    for array in (np.asfortranarray(x), x.astype(">f4"), x[::-2], x[:0]):
+        y = client.run("mlp:0", {"x": array})["y"]
+        assert y.flags.writeable
+        assert_same([y], expected(np.ascontiguousarray(array, "float32")))
+
+
+def test_scalars_and_other_types(client, tmp_path):
+    text = "g (int64 n, float16[k] h) => (bool b, float16[k] r) { b = Greater(n, n)  r = Neg(h) }"
+    client.transform(save(parse(text), tmp_path / "m.onnx"), tmp_path / "t.onnx", model_id="a:b")
+    outputs = client.run("a:b:0", {"n": 3, "h": np.array([1.5], "float16")})
+    assert_same([outputs["b"], outputs["r"]], [np.array(False), np.array([-1.5], "float16")])
+
+
+def test_threads_and_a_restart(client, kerfd):
+    def work(seed):
+        x = floats(4, 40, seed=seed)
+        assert_same([client.run("mlp:0", {"x": x})["y"]], expected(x))
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(64)))
+    kerfd.kill()
+    kerfd.start()
+    work(0)
+
+
+def test_explain_takes_the_commands_options_and_needs_no_server(kerf, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("--net.pbtxt").write_bytes(RANKER[0].read_bytes())
+    report = kerf.Client().explain(
+        "--net.pbtxt",
+        spec=json.loads(RANKER[2].read_text()),
+        inputs={"user": np.array([16, 64]), "item_counts": "16:int32"},
+        max_batch=16,
+        block=range(6, 8),
+        block_ops=["Relu"],
+        offload_lookups=True,
+        offload="all",
+    )
+    assert [op["net_pos"] for op in report["host_ops"]] == [1, 5, 6, 7]
+    assert report["partitions"][0]["inputs"][0]["dims"] == [16, 64]
+    assert (
+        kerf.Client().explain(RANKER[0], spec=RANKER[2], offload="worthwhile")["partitions"] == []
+    )
+    with pytest.raises(TypeError, match="'max_batch_size'"):
+        kerf.Client().explain(RANKER[0], max_batch_size=4)
+
+
+def test_exceptions_go_by_cause(kerf, client, configured, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERF_TIMEOUT", "0.1")
+    model, x = tmp_path / "m.onnx", {"x": floats(1, 40)}
+    nobody = kerf.Client(f"unix:{tmp_path}/nobody")
+    small = kerf.Client(configured(limits={"run_bytes": 4096}).address)
+    small.transform(model, tmp_path / "t.onnx", model_id="mlp")
+    (tmp_path / "tokens").write_text(
+        json.dumps({"tokens": [{"token": "t" * 16, "tenant": "a", "rights": "run"}]})
+    )
+    with Kerfd(tmp_path / "guarded", "--tokens", tmp_path / "tokens") as server:
+        guarded = kerf.Client(server.address)
+        for error, message, call in [
+            (kerf.InvalidArgumentError, "--max-batch", lambda: client.explain(model, max_batch=0)),
+            (
+                kerf.InvalidArgumentError,
+                "no such input",
+                lambda: client.explain(model, inputs={"z": [1]}),
+            ),
+            (kerf.InvalidArgumentError, "9.*8", lambda: client.run("mlp:0", {"x": floats(9, 40)})),
+            (kerf.InvalidArgumentError, "cannot carry", lambda: client.run("mlp:0", {"x": ["a"]})),
+            (kerf.InvalidArgumentError, "NUL", lambda: client.run("mlp:0\0", x)),
+            (kerf.InvalidArgumentError, "HOST:PORT", lambda: kerf.Client("here").run("mlp:0", x)),
+            (kerf.NotFoundError, "No such file", lambda: client.explain(tmp_path / "none.onnx")),
+            (kerf.NotFoundError, "'other:0' is not known", lambda: client.run("other:0", x)),
+            (
+                kerf.LimitError,
+                "limits.run_bytes",
+                lambda: small.run("mlp:0", {"x": floats(99, 40)}),
+            ),
+            (kerf.AccessError, "token", guarded.graphs),
+            (kerf.AccessError, "token", lambda: guarded.run("mlp:0", x)),
+            (kerf.UnavailableError, "cannot reach kerfd", nobody.graphs),
+            (kerf.UnavailableError, "cannot reach kerfd", lambda: nobody.run("mlp:0", x)),
+        ]:
+            with pytest.raises(error, match=message):
+                call()
+
+
+def test_session(kerf, client, kerfd, tmp_path, monkeypatch):
+    x, options = floats(2, 40), onnxruntime.SessionOptions()
+    monkeypatch.setenv("KERF_SERVER", kerfd.address)
+    assert_same(kerf.session(tmp_path / "thin.onnx").run(None, {"x": x}), expected(x))
+    monkeypatch.setenv("KERF_SERVER", f"unix:{tmp_path}/nobody")
+    for _ in range(2):
+        session = kerf.session(tmp_path / "thin.onnx", options, server=kerfd.address)
+        assert_same(session.run(None, {"x": x}), expected(x))
+
+
+@pytest.mark.parametrize("python", [sys.executable, CAFFE2_PYTHON], ids=["current", "caffe2"])
+def test_it_loads_no_protobuf_or_grpc(python, site, client, kerfd, tmp_path):
+    script = """if True:
+        import os, re, sys, kerf, numpy
+        client = kerf.Client(sys.argv[1])
+        client.transform("m.onnx", "t.onnx", model_id="again")
+        client.explain("m.onnx"), client.graphs()
+        run = lambda: client.run("again:0", {"x": numpy.ones((2, 40), "float32")})["y"].shape
+        assert run() == (2, 30)
+        if os.fork() == 0:
+            os._exit(run() != (2, 30))
+        assert os.wait()[1] == 0
+        libraries = re.findall(r"[^/]+[.]so", open("/proc/self/maps").read())
+        loaded = " ".join([*sys.modules, *libraries])
+        print(sorted(set(re.findall("protobuf|grpc|absl|libkerf_python", loaded))))"""
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    command = [python, "-c", script, kerfd.address]
+    output = subprocess.check_output(
+        command, cwd=tmp_path, env=environment, text=True, timeout=PATIENCE
+    )
+    assert output == "['libkerf_python']\n"
+
+
+def test_its_types_reach_its_users(site, tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import kerf\n"
+        "kerf.Client().explain('m.onnx', max_batch=4, inputs={'x': (4, 2)})\n"
+        "kerf.Client().explain('m.onnx', max_batch='4')\n"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    result = subprocess.run(
+        ["mypy", "user.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert [line.split(": ")[0] for line in result.stdout.splitlines() if ": error" in line] == [
+        "user.py:3"
+    ]
+
+
+@pytest.mark.parametrize("where", ["remote", "local"])
+def test_caffe2_users_change_only_an_import(where, site, kerfd, tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    environment.pop("LD_LIBRARY_PATH", None)
+    if where == "remote":
+        environment["KERF_SERVER"] = kerfd.address
+    command = [CAFFE2_PYTHON, "-m", "pytest", Path(__file__).with_name("in_caffe2.py")]
+    result = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert result.returncode == 0, result.stdout
+    assert (kerfd.compiles > 0) == (where == "remote")
