@@ -17,11 +17,16 @@ from harness import Kerfd
 WORKERS = 8
 
 
+def steady(side: Side, worker: Worker) -> float:
+    side.run(worker)  # The other side's threads spin on for a while, and the caches are its.
+    return side.time(worker, 4)
+
+
 def one_at_a_time(name: str, plain: Side, thin: Side) -> None:
     with Worker() as own, Worker() as client:
         plain.open(own)
         thin.open(client)
-        peer, ours = alternate(21, lambda: plain.time(own, 4), lambda: thin.time(client, 4))
+        peer, ours = alternate(15, lambda: steady(plain, own), lambda: steady(thin, client))
     row(f"{name}, against a session in the same process", peer, ours, at_most(1.05))
 
 

@@ -13,21 +13,60 @@
 
 namespace kerf {
 
-absl::StatusOr<Json> ParseJson(std::string_view text) {
-  std::vector<std::set<std::string>> open_objects;
-  absl::Status status;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kMaxNesting) throw std::runtime_error("it is nested too deeply");
-    if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key && !open_objects.back().insert(parsed).second) {
-      status.Update(Invalid("the key %s appears twice", Quote(parsed.get<std::string>())));
-    }
+namespace {
+
+// Finds what Json::parse lets through. Its callbacks could too, but with those it takes time with
+// the square of an object's size.
+class Checker final : public Json::json_sax_t {
+ public:
+  bool start_object(size_t /*size*/) override { return start_array(0); }
+  bool end_object() override { return end_array(); }
+
+  bool start_array(size_t /*size*/) override {
+    if (open_.size() > kMaxNesting) throw std::runtime_error("it is nested too deeply");
+    open_.emplace_back();
     return true;
-  };
+  }
+
+  bool end_array() override {
+    open_.pop_back();
+    return true;
+  }
+
+  bool key(std::string& key) override {
+    if (!open_.back().insert(key).second)
+      status.Update(Invalid("the key %s appears twice", Quote(key)));
+    return true;
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(int64_t /*value*/) override { return true; }
+  bool number_unsigned(uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  // Json::parse will say what is wrong.
+  bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+  absl::Status status;
+
+ private:
+  std::vector<std::set<std::string>> open_;  // The keys of each object so far.
+};
+
+}  // namespace
+
+absl::StatusOr<Json> ParseJson(std::string_view text) {
   try {
-    Json json = Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    KERF_RETURN_IF_ERROR(status);
+    Checker checker;
+    Json::sax_parse(text, &checker, Json::input_format_t::json, /*strict=*/true,
+                    /*ignore_comments=*/true);
+    Json json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    KERF_RETURN_IF_ERROR(checker.status);
     return json;
   } catch (const std::exception& error) {
     std::string_view what = error.what();

@@ -12,7 +12,7 @@ void AppendVarint(uint64_t number, std::string& out) {
 
 void Outgoing::Prepend(std::string bytes) {
   size_ += bytes.size();
-  pieces_.emplace_front(owned_.emplace_back(std::move(bytes)));
+  pieces_.emplace(pieces_.begin(), owned_.emplace_back(std::move(bytes)));
 }
 
 void Outgoing::Borrow(std::string_view bytes) {
@@ -31,12 +31,12 @@ void Outgoing::BorrowAsField(uint32_t number, std::string_view bytes) {
 
 size_t Outgoing::TakeInto(std::span<char> buffer) {
   size_t taken = 0;
-  while (taken < buffer.size() && !pieces_.empty()) {
-    std::string_view& piece = pieces_.front();
+  while (taken < buffer.size() && next_ < pieces_.size()) {
+    std::string_view& piece = pieces_[next_];
     const size_t size = piece.copy(&buffer[taken], buffer.size() - taken);
     taken += size;
     piece.remove_prefix(size);
-    if (piece.empty()) pieces_.pop_front();
+    if (piece.empty()) ++next_;
   }
   size_ -= taken;
   return taken;

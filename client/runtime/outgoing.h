@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <list>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kerf::runtime {
 
@@ -17,6 +17,7 @@ class Outgoing {
   Outgoing(Outgoing&&) = default;
   Outgoing& operator=(Outgoing&&) = default;
 
+  // Only before any is taken.
   void Prepend(std::string bytes);
   // `bytes` must last until they are taken, or until the message is destroyed.
   void Borrow(std::string_view bytes);
@@ -29,7 +30,8 @@ class Outgoing {
 
  private:
   std::list<std::string> owned_;
-  std::deque<std::string_view> pieces_;
+  std::vector<std::string_view> pieces_;
+  size_t next_ = 0;  // The first piece that has not been taken.
   size_t size_ = 0;
 };
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "absl/container/flat_hash_map.h"
@@ -11,23 +10,24 @@
 namespace kerf {
 namespace {
 
-// Writes the pieces of the text form. Every transform and every acquire prints, so nothing here
-// makes a string of its own.
+// Writes the pieces of the text form. A transform prints each op several times, so this avoids
+// strings in between.
 class Writer {
  public:
   // `numbering`, if given, renames the symbols.
   explicit Writer(SymbolNumbering* numbering = nullptr) : numbering_(numbering) {}
 
   Writer& operator<<(std::string_view text) {
-    text_ += text;
+    size_ += text.copy(Room(text.size()), text.size());
     return *this;
   }
 
   template <typename T>
     requires std::is_arithmetic_v<T>
   Writer& operator<<(T number) {
-    std::array<char, 32> buffer;  // NOLINT(*-member-init)
-    text_.append(buffer.data(), std::to_chars(buffer.begin(), buffer.end(), number).ptr);
+    constexpr size_t kLongest = 32;
+    char* const start = Room(kLongest);
+    size_ += std::to_chars(start, start + kLongest, number).ptr - start;
     return *this;
   }
 
@@ -87,32 +87,42 @@ class Writer {
 
   // The text, after the lines for the graph's opsets and for the symbols that were written.
   std::string Finish(const Graph& graph) && {
-    const std::string body = std::exchange(text_, {});
-    text_.reserve(body.size() + 64);
+    const size_t body = size_;
     for (const auto& [domain, version] : graph.opsets()) {
       (*this << "opset ").Name(domain);
       *this << " " << version << "\n";
     }
     for (const auto& [name, bound] : symbols_) *this << "dim " << name << " <= " << bound << "\n";
-    return std::move(text_ += body);
+    text_.resize(size_);
+    return std::move(text_.insert(0, text_.substr(body)).erase(size_));
   }
 
  private:
+  char* Room(size_t bytes) {
+    if (text_.size() < size_ + bytes) text_.resize(std::max<size_t>(2 * (size_ + bytes), 256));
+    return &text_[size_];
+  }
+
   void Dims(const Shape& dims) {
     *this << "[";
     Join(dims, ",", [this](const Dim& dim) {
       if (dim.is_constant()) {
         *this << dim.offset();
       } else {
-        Varying(numbering_ != nullptr ? numbering_->Rename(dim) : dim);
+        Varying(dim);
       }
     });
     *this << "]";
   }
 
   void Varying(const Dim& dim) {
-    dim.AddSymbolsTo(symbols_);
-    *this << dim.ToString();
+    if (dim != last_varying_) {
+      const Dim shown = numbering_ != nullptr ? numbering_->Rename(dim) : dim;
+      shown.AddSymbolsTo(symbols_);
+      last_varying_ = dim;
+      last_varying_text_ = shown.ToString();
+    }
+    *this << last_varying_text_;
   }
 
   void Literal(int64_t number) { *this << number; }
@@ -143,7 +153,11 @@ class Writer {
 
   SymbolNumbering* numbering_;
   SymbolBounds symbols_;
-  std::string text_;
+  // Most tensors have the same one, the batch.
+  Dim last_varying_;
+  std::string last_varying_text_;
+  std::string text_;  // With room to spare.
+  size_t size_ = 0;
 };
 
 class Printer {
@@ -152,7 +166,8 @@ class Printer {
       : graph_(graph),
         anonymous_(anonymous),
         out_(anonymous ? &numbering_ : nullptr),
-        numbers_(graph.values().size()) {}
+        numbers_(graph.values().size()),
+        versions_(anonymous ? 0 : graph.values().size()) {}
 
   std::string Print() && {
     for (const ValueId id : graph_.inputs()) Argument("input ", id);

@@ -125,18 +125,14 @@ std::string WriteOnnx(const Graph& graph) {
   }
   GraphWriter().WriteMain(graph, *model.mutable_graph());
 
-  std::map<std::string, std::string> metadata;
-  for (const ValueId id : graph.weights()) {
-    metadata.try_emplace(absl::StrCat(kWeightKeyPrefix, graph.value(id).name));
-  }
-  for (const auto& [symbol, bound] : graph.Symbols()) {
-    metadata[absl::StrCat(kBoundKeyPrefix, symbol)] = absl::StrCat(bound);
-  }
-  for (const auto& [key, value] : metadata) {
+  const auto note = [&](std::string_view prefix, std::string_view name, std::string value) {
     onnx::StringStringEntryProto& entry = *model.add_metadata_props();
-    entry.set_key(key);
-    entry.set_value(value);
-  }
+    entry.set_key(absl::StrCat(prefix, name));
+    entry.set_value(std::move(value));
+  };
+  for (const auto& [symbol, bound] : graph.Symbols())
+    note(kBoundKeyPrefix, symbol, absl::StrCat(bound));
+  for (const ValueId id : graph.weights()) note(kWeightKeyPrefix, graph.value(id).name, "");
   return model.SerializeAsString();
 }
 

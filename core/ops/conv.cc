@@ -6,8 +6,8 @@ namespace {
 
 // Checks what Conv and ConvTranspose ask of their filter, and returns the number of groups.
 int64_t CheckFilter(const Op& op, const Image& filter, const Window& window) {
-  op.Require(filter.extent == ToShape(window.kernel), "its kernel arguments do not match %s",
-             op.Show(1));
+  if (filter.extent != ToShape(window.kernel))
+    op.Require(false, "its kernel arguments do not match %s", op.Show(1));
   const int64_t groups = op.Int("group", 1);
   op.Require(groups > 0 && op.Fixed(filter.batch) % groups == 0,
              "cannot divide its filters into %d groups", groups);

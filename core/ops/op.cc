@@ -77,7 +77,8 @@ std::vector<float> Op::FloatList(std::string_view name) const {
 bool Op::ChannelsLast() const {
   const std::string order = String("order", node_.op.starts_with("Int8") ? "NHWC" : "NCHW");
   if (order == "NHWC" || order == "nhwc") return true;
-  Require(order == "NCHW" || order == "nchw", "order %s is not NCHW or NHWC", Quote(order));
+  if (order != "NCHW" && order != "nchw")
+    Require(false, "order %s is not NCHW or NHWC", Quote(order));
   return false;
 }
 

@@ -43,7 +43,7 @@ absl::Status Oracle::AskOp(int backend, const Graph& graph, NodeId id,
   KERF_ASSIGN_OR_RETURN(const Lowered lowered,
                         Lower(graph, {&id, 1}, results, target.traits.format));
   KERF_RETURN_IF_ERROR(Ask(backend, lowered.graph, StructureOf(lowered.graph)));
-  if (question) target.backend->answers().Add(*std::move(question), absl::OkStatus());
+  if (question) target.backend->answers().Add(*question, absl::OkStatus());
   return absl::OkStatus();
 }
 

@@ -31,6 +31,8 @@ class Worker {
       Request request;
       status = request.ParseFromString(bytes) ? Dispatch(request, response)
                                               : Invalid("the request is malformed");
+      // The worker may now be idle for long.
+      if (request.has_plan() || request.has_compile() || request.has_release()) malloc_trim(0);
     } catch (const std::bad_alloc&) {
       status = absl::ResourceExhaustedError("out of memory");
     }
@@ -90,13 +92,9 @@ class Worker {
   }
 
   void Release(uint64_t id) KERF_EXCLUDES(mutex_) {
-    std::shared_ptr<const CompiledGraph> graph;
-    {
-      const MutexLock lock(mutex_);
-      if (auto entry = graphs_.extract(id)) graph = std::move(entry.mapped());
-    }
-    graph.reset();
-    malloc_trim(0);
+    std::shared_ptr<const CompiledGraph> graph;  // Freed after the lock is.
+    const MutexLock lock(mutex_);
+    if (auto entry = graphs_.extract(id)) graph = std::move(entry.mapped());
   }
 
   const absl::StatusOr<std::unique_ptr<Engine>> engine_;
