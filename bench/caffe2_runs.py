@@ -33,11 +33,15 @@ def race(
         for host, key, net in contenders:
             model.load(host, net, key)
         for batch in batches:
-            for host, key, _ in contenders:
-                model.check(host, batch, key)
+            inputs = model.draw_inputs(batch)
+            expected, *answers = (
+                host.run(key, inputs, model.outputs) for host, key, _ in contenders
+            )
+            for answer in answers:
+                model.compare(answer, expected)
             runs = 1 + int(ROUND_SECONDS / local.time_runs("source", 1))
             yield alternate(
-                9, *(functools.partial(host.time_runs, key, runs) for host, key, _ in contenders)
+                5, *(functools.partial(host.time_runs, key, runs) for host, key, _ in contenders)
             )
 
 

@@ -145,26 +145,27 @@ Results InferLRN(const Op& op) {
   return {op.type(0), op.type(0)};
 }
 
-// The second output is what the first is divided by, before beta.
+// The second output is what the first is divided by, before beta. ONNX Runtime's own LRN and Pow
+// work on one element at a time, and are several times slower than Caffe2's.
 Values LowerLRN(Lowering& op) {
-  const Image image = Image::Of(op);
+  constexpr int64_t kLargestSize = 127;
   const int64_t size = op.Int("size", 0);
-  const float alpha = op.Float("alpha", 0);
+  op.Require(size <= kLargestSize, "its size is over %d", kLargestSize);
+  const int64_t axis = op.ChannelsLast() ? 3 : 1;
+  Ints pads(8, 0);
+  pads[axis] = pads[axis + 4] = size / 2;
+  const ValueId squares = op.Emit("Pad", {op.Mul(op.In(0), op.In(0)), op.List(pads)});
+  std::vector<ValueId> shifted(size);
+  for (int64_t i = 0; i < size; ++i) shifted[i] = op.Slice(squares, axis, i, op.dims(0)[axis] + i);
+
+  const float alpha = op.Float("alpha", 0) / static_cast<float>(size);
   const float bias = op.Float("bias", 1);
-  const ValueId x = op.ToChannelsFirst(op.In(0), 4);
-  const ValueId result =
-      op.Emit("LRN", {x},
-              {{"size", size}, {"alpha", alpha}, {"beta", op.Float("beta", 0)}, {"bias", bias}});
-  const ValueId squares =
-      op.Reshape(op.Mul(x, x), {image.batch, 1, image.channels, Product(image.extent)});
-  const ValueId means = op.Emit("AveragePool", {squares},
-                                {{"kernel_shape", Ints{size, 1}},
-                                 {"pads", Ints{size / 2, 0, size / 2, 0}},
-                                 {"count_include_pad", 1}});
-  const ValueId scale = op.Emit("Add", {op.Mul(means, op.Scalar(alpha)), op.Scalar(bias)});
-  const Shape channels_first = Join({image.batch, image.channels}, image.extent);
-  return {op.FromChannelsFirst(result, 4),
-          op.FromChannelsFirst(op.Reshape(scale, channels_first), 4)};
+  const ValueId scale = op.Add(op.Mul(op.Emit("Sum", shifted), op.Scalar(alpha)), op.Scalar(bias));
+  const ValueId exponent = op.Scalar(-op.Float("beta", 0));
+  const ValueId factor = alpha >= 0 && bias > 0
+                             ? op.Emit("Exp", {op.Mul(op.Emit("Log", {scale}), exponent)})
+                             : op.Emit("Pow", {scale, exponent});
+  return {op.Mul(op.In(0), factor), scale};
 }
 
 int64_t NormAxis(const Op& op) { return op.Axis(op.Int("axis", -1), op.rank(0)); }
@@ -225,7 +226,8 @@ std::vector<OpDef> NormalizationOps() {
        .infer = InferLRN,
        .lower = LowerLRN,
        .rows_independent = Always,
-       .has_by_products = true},
+       .has_by_products = true,
+       .limits = "a size over 127"},
       ByNorm("Normalize", "L2", 1e-12F),
       ByNorm("NormalizeL1", "L1", std::numeric_limits<float>::min()),
   };

@@ -497,6 +497,8 @@ def _(n, kind):
     dims, order = image(n, n.int(3, 7), n.sizes(2))
     args = {"size": n.pick(1, 3, 5), "alpha": n.real(0.1, 2), "beta": n.real(0.2, 1)}
     n.add(kind, [n.x(dims)], n.int(1, 2), order=order, **args, **n.maybe(bias=n.real(1, 2)))
+    args.update(size=n.pick(3, 17), alpha=-1e-3, bias=2.0)  # A scale that could be negative.
+    n.add(kind, [n.x(dims)], order=order, **args)
 
 
 @case("ReduceSum ReduceMean ReduceMax ReduceMin ReduceL1 ReduceL2 Moments")
