@@ -94,7 +94,6 @@ absl::Status CheckHasInput(const caffe2::NetDef& net, const v1::TransformRequest
 bool IsInitNet(const caffe2::NetDef& net) {
   std::set<std::string_view> written;
   for (const caffe2::OperatorDef& op : net.op()) {
-    if (!op.type().ends_with("Fill") && op.input().empty()) return false;
     if (!std::ranges::all_of(op.input(),
                              [&](std::string_view name) { return written.contains(name); }))
       return false;

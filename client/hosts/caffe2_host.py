@@ -53,4 +53,4 @@ if __name__ == "__main__":
     try:
         work(json.loads(Path(sys.argv[1]).read_bytes()))
     except RuntimeError as error:
-        sys.exit(str(error).split("\n")[0])  # A dump of the op and the stack follow.
+        sys.exit(" ".join(str(error).split("frame #")[0].split())[:500])  # One line, no stack.

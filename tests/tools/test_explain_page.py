@@ -86,6 +86,18 @@ def test_thousands_of_partitions_are_folded_too(show, tmp_path):
     )
 
 
+def test_a_tangle_loses_its_longest_edges_and_says_so(show, tmp_path):
+    ops = []
+    for i in range(45):
+        ops += [op("Sum", [f"v{k}" for k in range(i + 1)], ["s"]), op("Sin", ["s"], [f"v{i + 1}"])]
+    page = show(write(tmp_path, ops), "--input", "v0=2,2", "--block-op", "Sin")
+    left_out = re.search(r"Not drawn: (\d+) long edges", page.locator("#graph").text_content())
+    into_sums, into_sins, into_the_output = 45 * 46 // 2, 45, 1
+    assert (
+        page.locator(".edge").count() + int(left_out[1]) == into_sums + into_sins + into_the_output
+    )
+
+
 def test_names_stay_text(show, tmp_path):
     names = [
         "<script>alert(1)</script>",

@@ -20,6 +20,8 @@ namespace {
 
 constexpr size_t kLongestLine = 48;
 constexpr size_t kMostListed = 3;
+// Graphviz slows steeply with the number of boxes that edges pass, in all.
+constexpr size_t kMostEdgeLength = 1000;
 
 using Lines = std::vector<std::string>;
 
@@ -86,38 +88,62 @@ std::string EdgeNode(const v1::Explanation& explanation, const std::string& id,
   return absl::StrFormat("%s [label=%s, shape=box, style=rounded]\n", id, Label(lines));
 }
 
+// Length, source and target.
+using Edges = std::set<std::tuple<size_t, std::string, std::string>>;
+
+std::string ShortestEdges(const Edges& edges) {
+  std::string dot;
+  size_t total = 0;
+  int64_t left = std::ssize(edges);
+  for (const auto& [length, from, to] : edges) {
+    total += length;
+    if (total > kMostEdgeLength)
+      return absl::StrCat(
+          dot, "labelloc=t; label=", Label({"Not drawn: " + Count(left, "long edge")}), "\n");
+    absl::StrAppend(&dot, from, " -> ", to, "\n");
+    --left;
+  }
+  return dot;
+}
+
 std::string ToDot(const v1::Explanation& explanation, std::span<const Box> boxes) {
   std::string dot = R"(digraph net {
-graph [nodesep=0.25, ranksep=0.28, bgcolor=transparent, nslimit=4, mclimit=0.5]
+graph [fontname=Helvetica, nodesep=0.25, ranksep=0.28, bgcolor=transparent, nslimit=4, mclimit=0.5]
 node [fontname=Helvetica, fontsize=11, color="#55606e", margin="0.16,0.09"]
 edge [color="#7b8694", arrowsize=0.6]
 )";
   const std::set<int> inputs(explanation.inputs().begin(), explanation.inputs().end());
-  std::vector<std::string> source(explanation.tensors_size());  // The node that gives each tensor.
-  std::set<std::pair<std::string, std::string>> edges;
+  struct Source {
+    std::string node;
+    size_t box = 0;  // The one that it is, or stands beside.
+  };
+  std::vector<Source> sources(explanation.tensors_size());
+  Edges edges;
   std::map<std::string, std::vector<int>> edge_nodes;
   for (size_t b = 0; b < boxes.size(); ++b) {
     dot += NodeFor(explanation, boxes[b], b);
     const std::string node = absl::StrCat("b", b);
     for (int i = boxes[b].begin; i < boxes[b].end; ++i) {
       for (const int id : explanation.ops(i).inputs()) {
-        if (source[id].empty() && inputs.contains(id)) {
-          source[id] = "into_" + node;
-          edge_nodes[source[id]].push_back(id);
+        Source& source = sources[id];
+        if (source.node.empty() && inputs.contains(id)) {
+          source = {"into_" + node, b};
+          edge_nodes[source.node].push_back(id);
         }
-        if (!source[id].empty() && source[id] != node) edges.emplace(source[id], node);
+        if (!source.node.empty() && source.node != node)
+          edges.emplace(b - source.box, source.node, node);
       }
-      for (const int id : explanation.ops(i).outputs()) source[id] = node;
+      for (const int id : explanation.ops(i).outputs()) sources[id] = {node, b};
     }
   }
   for (const int id : explanation.outputs()) {
-    if (source[id].empty()) continue;
-    edge_nodes["from_" + source[id]].push_back(id);
-    edges.emplace(source[id], "from_" + source[id]);
+    const std::string& node = sources[id].node;
+    if (node.empty()) continue;
+    edge_nodes["from_" + node].push_back(id);
+    edges.emplace(0, node, "from_" + node);
   }
   for (const auto& [id, tensors] : edge_nodes) dot += EdgeNode(explanation, id, tensors);
-  for (const auto& [from, to] : edges) absl::StrAppend(&dot, from, " -> ", to, "\n");
-  return dot + "}\n";
+  return dot + ShortestEdges(edges) + "}\n";
 }
 
 }  // namespace

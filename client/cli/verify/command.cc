@@ -31,8 +31,10 @@ struct Verifier {
   absl::Status Run() {
     KERF_ASSIGN_OR_RETURN(expected, RunSource());
     if (std::ranges::none_of(expected, [](const auto& result) { return result.ok(); })) {
-      return Invalid("the source net does not run, so there is nothing to compare with: %s",
-                     expected.back().status().message());
+      return Invalid(
+          "the source net does not run: %s; if it needs real values, give them with --feed or "
+          "--weights",
+          expected.back().status().message());
     }
     const int count = plan.partitions_size();
     KERF_ASSIGN_OR_RETURN(const Comparison all, CompareWith(count));
