@@ -51,6 +51,8 @@ foreach(record ${records})
   if(EXISTS "${extracted_package_dir}/info/licenses")
     file(COPY "${extracted_package_dir}/info/licenses/"
          DESTINATION "${prefix}/share/doc/kerf/third-party/${name}")
+  elseif(NOT EXISTS "${extracted_package_dir}")
+    message(STATUS "The licence text of ${name} is left out, since the package cache was cleaned")
   endif()
 endforeach()
 file(WRITE "${prefix}/share/doc/kerf/third-party/PACKAGES" "${notice}")

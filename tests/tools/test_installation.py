@@ -41,7 +41,15 @@ def do_the_main_job(folder, programs, libraries):
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
-    run("make", "-C", ROOT, "install", f"BUILD={BUILD}", f"PREFIX={folder}/first place")
+    run(
+        "make",
+        "-C",
+        ROOT,
+        "install",
+        f"BUILD={BUILD}",
+        f"DEV={DEV}",
+        f"PREFIX={folder}/first place",
+    )
     return (folder / "first place").rename(folder / "moved")
 
 
@@ -87,10 +95,8 @@ def test_pip(source, wheel, tmp_path):
         requirement = f"git+{(tmp_path / 'kerf.git').as_uri()}"
     run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    # The build that pip starts must not inherit this one's folder.
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "BUILD")
-    }
+    # The build that pip starts shares this one's toolchain and compiler cache, but not its folder.
+    environment = {**os.environ, "MAKEFLAGS": f"DEV={DEV} BUILD=build"}
     run(python, "-m", "pip", "install", "--quiet", "--no-cache-dir", requirement, env=environment)
     script = "import kerf; print(kerf.LIBRARY_DIR, end='')"
     do_the_main_job(
