@@ -80,7 +80,7 @@ def test_the_commands_work_and_print_what_is_shown(page, run):
     shown = [
         line for language, text in blocks(page) if language == "text" for line in text.splitlines()
     ]
-    assert [line for line in shown if line not in output] == [], output
+    assert [line for line in shown if line.removesuffix("...") not in output] == [], output
 
 
 def test_grpcurl_on_the_other_pages(run):
