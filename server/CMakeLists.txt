@@ -4,7 +4,7 @@ set(state_sources files.cc gate.cc graph_cache.cc log.cc repeater.cc workers/poo
 add_library(kerf_state STATIC ${state_sources} ${store_sources})
 target_link_libraries(kerf_state
   PUBLIC kerf_base OpenSSL::Crypto kerf_private_proto
-         absl::crc32c absl::statusor absl::str_format absl::time Threads::Threads)
+         absl::statusor absl::str_format absl::time Threads::Threads)
 
 find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc rpc/*.cc workers/*.cc)

@@ -187,20 +187,27 @@ int64_t Catalog::SharedBytes() const {
 }
 
 // A host asks this before each acquire, so for cached graphs the answer cannot need the bucket.
+// Only a graph shows that weights have arrived: a version is registered before they do.
 absl::StatusOr<std::vector<Digest>> Catalog::FindMissingWeights(
     std::span<const Digest> digests) const {
-  const auto all_are_registered = [&] {
+  const auto has_graph = [this](const Version& version) {
+    return StateOf(version).compiled ||
+           ReadManifest(store_, ArtifactId::Of(version.fingerprint)).ok();
+  };
+  const auto all_are_in_graphs = [&] {
     std::set<Digest> unknown(digests.begin(), digests.end());
+    const auto is_unknown = [&](const Digest& weight) { return unknown.contains(weight); };
     for (const auto& [name, versions] : registry_.Snapshot()) {
       for (const auto& version : versions) {
+        if (std::ranges::none_of(version->weights, is_unknown) || !has_graph(*version)) continue;
         for (const Digest& weight : version->weights) unknown.erase(weight);
       }
     }
     return unknown.empty();
   };
-  if (bucket_is_down_ && all_are_registered()) return std::vector<Digest>();
+  if (bucket_is_down_ && all_are_in_graphs()) return std::vector<Digest>();
   absl::StatusOr<std::vector<Digest>> missing = store_.FindMissingWeights(digests);
-  if (!missing.ok() && all_are_registered()) return std::vector<Digest>();
+  if (!missing.ok() && all_are_in_graphs()) return std::vector<Digest>();
   return missing;
 }
 

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
-#include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
 
 namespace kerf {
@@ -15,7 +14,7 @@ constexpr size_t kMostWeightsNamed = 5;
 // The text that a fingerprint hashes, with the bounds apart from the rest.
 struct Text {
   explicit Text(const Graph& graph) {
-    const std::string whole = PrintGraph(Anonymized(graph));
+    const std::string whole = PrintAnonymized(graph);
     for (const std::string_view line : absl::StrSplit(whole, '\n'))
       (line.starts_with("dim ") ? bounds : structure) += line;
   }

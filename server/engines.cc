@@ -76,7 +76,7 @@ absl::StatusOr<Resident> Engines::Build(const Version& version, const Store& sto
     metrics_.CountLookup(Tier::kBucket, tier == Tier::kBucket);
   metrics_.ObserveBuild(tier, watch.seconds());
   Log(tier ? "loaded" : "compiled", {{"model", version.name().ToString()},
-                                     {"from", std::string(Metrics::SourceName(tier))},
+                                     {"from", std::string(tier ? Metrics::SourceName(tier) : "")},
                                      {"fingerprint", version.fingerprint.Short()},
                                      {"seconds", absl::StrFormat("%.4f", watch.seconds())}});
   return resident;

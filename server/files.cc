@@ -1,16 +1,17 @@
 #include "server/files.h"
 
 #include <fcntl.h>
+#include <nmmintrin.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 #include <functional>
 #include <random>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -48,6 +49,17 @@ absl::Status ReadPieces(const fs::path& path,
   }
 }
 
+// The prebuilt Abseil does without the instruction, and is several times slower.
+[[gnu::target("sse4.2")]] uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes) {
+  uint64_t state = ~crc;
+  for (uint64_t word = 0; bytes.size() >= sizeof(word); bytes.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, bytes.data(), sizeof(word));
+    state = _mm_crc32_u64(state, word);
+  }
+  for (const char byte : bytes) state = _mm_crc32_u8(state, byte);
+  return ~static_cast<uint32_t>(state);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> ReadFile(const fs::path& path) {
@@ -67,10 +79,10 @@ absl::StatusOr<HashedFile> HashFile(const fs::path& path) {
 }
 
 absl::StatusOr<uint32_t> Crc32cOfFile(const fs::path& path) {
-  absl::crc32c_t crc{0};
+  uint32_t crc = 0;
   KERF_RETURN_IF_ERROR(
-      ReadPieces(path, [&](std::string_view piece) { crc = absl::ExtendCrc32c(crc, piece); }));
-  return static_cast<uint32_t>(crc);
+      ReadPieces(path, [&](std::string_view piece) { crc = ExtendCrc32c(crc, piece); }));
+  return crc;
 }
 
 absl::StatusOr<FileInfo> FileInfo::Of(const fs::path& path) {

@@ -13,6 +13,8 @@
 #include "core/base/address.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
+#include "core/ir/text_form.h"
+#include "core/model.h"
 #include "server/http.h"
 #include "server/log.h"
 #include "server/rpc/rpc_server.h"
@@ -50,6 +52,17 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+// A backend starts up at its first question, which should not be a caller's.
+absl::Status WarmUp(const Service& service) {
+  KERF_ASSIGN_OR_RETURN(const Graph graph, ParseGraph(R"(opset "" 17 input %x: float32[1]
+                                                         %y: float32[1] = Relu(%x) return %y)"));
+  for (size_t i = 0; i < service.backends().size(); ++i) {
+    if (service.config.backends[i].in_process)
+      service.backends()[i]->Supports(WriteModel(graph)).IgnoreError();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Serve(const Flags& flags) {
   // Blocked before any thread starts, so that only sigtimedwait below receives them.
   sigset_t stop_signals;
@@ -70,6 +83,7 @@ absl::Status Serve(const Flags& flags) {
                         HttpServer::Start(flags.http, {[&] { return service->RenderMetrics(); },
                                                        [&] { return service->ready.load(); }}));
   KERF_RETURN_IF_ERROR(service->CatalogOf("").status());
+  KERF_RETURN_IF_ERROR(WarmUp(*service));
   KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen, flags.tls));
   Log("listening", {{"grpc", rpc->address()}, {"http", http->address()}});
   int received = 0;
@@ -83,6 +97,11 @@ int Main(int argc, char** argv) {
   Flags flags;
   CLI::App app("Compiles the partitions of nets once, and runs them for every process that asks.",
                "kerfd");
+  app.footer(
+      "Examples:\n"
+      "  kerfd --listen unix:/run/kerf/kerfd.sock --store /var/lib/kerf\n"
+      "  kerfd --listen 0.0.0.0:7450 --tls-cert cert.pem --tls-key key.pem --remote-store "
+      "s3://models/kerf");
   app.set_version_flag("--version", "kerfd " KERF_VERSION);
   app.add_option("--listen", flags.listen, "Where to serve gRPC: HOST:PORT or unix:PATH")
       ->type_name("ADDR")

@@ -145,7 +145,11 @@ absl::StatusOr<Registry::Released> Registry::Pull(Mirror::Models models) {
   if (mirror_) {
     KERF_ASSIGN_OR_RETURN(gone, mirror_->Pull(models));
   }
-  return RemoveIf([&](const Record& record) { return std::ranges::count(gone, record.file) > 0; });
+  std::ranges::sort(gone, {}, &FileInfo::path);
+  return RemoveIf([&](const Record& record) {
+    const auto found = std::ranges::lower_bound(gone, record.file.path, {}, &FileInfo::path);
+    return found != gone.end() && *found == record.file;
+  });
 }
 
 absl::Status Registry::ReadNewRecords() {
@@ -246,7 +250,7 @@ bool Registry::IsLatestRecord(std::span<const Entry> entries) {
   const auto first = index_.names.find(entries[0].source->name);
   if (first == index_.names.end()) return false;
   const Record& record = records_.at(first->second.last_record);
-  const auto is_last = [&](const Entry& entry) {
+  const auto is_last = [&](const Entry& entry) KERF_REQUIRES(mutex_) {
     return index_.names.at(entry.source->name).last_recorded == record.time;
   };
   return std::ranges::equal(entries, record.entries, AreEqual) &&

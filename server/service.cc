@@ -38,6 +38,8 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
   }
   KERF_ASSIGN_OR_RETURN(std::filesystem::path root,
                         options.store.empty() ? Volume::DefaultRoot() : options.store);
+  // Commands without a server use the default store itself.
+  if (address && options.store.empty()) root += "-" + Digest::Of(address->ToString()).Short();
   KERF_ASSIGN_OR_RETURN(volume_, Volume::Open(std::move(root), limits().store_bytes,
                                               address ? address->ToString() : ""));
   if (embedded) return absl::OkStatus();
@@ -88,6 +90,7 @@ void Service::Tend() {
 std::vector<Catalog*> Service::Catalogs() {
   std::vector<Catalog*> catalogs;
   const MutexLock lock(mutex_);
+  catalogs.reserve(catalogs_.size());
   for (auto& [tenant, catalog] : catalogs_) catalogs.push_back(&catalog);
   return catalogs;
 }

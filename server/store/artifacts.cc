@@ -49,13 +49,17 @@ std::string EncodeManifest(const ArtifactId& id, std::span<const Part> parts) {
   return Digest::Of(body).hex() + body;
 }
 
-// NOT_FOUND if it is missing, or damaged and so set aside.
-absl::Status CheckPart(const Store& store, const Part& part) {
+// These two return NOT_FOUND if it is missing, or damaged and so set aside.
+absl::Status CheckSize(const Store& store, const Part& part) {
+  KERF_ASSIGN_OR_RETURN(const FileInfo file,
+                        FileInfo::Of(store.PathOf(Store::kParts, part.digest)));
+  return file.bytes == part.bytes ? absl::OkStatus() : store.SetAside(file.path);
+}
+
+absl::Status CheckContents(const Store& store, const Part& part) {
   const fs::path path = store.PathOf(Store::kParts, part.digest);
-  KERF_ASSIGN_OR_RETURN(const FileInfo file, FileInfo::Of(path));
   KERF_ASSIGN_OR_RETURN(const uint32_t crc32c, Crc32cOfFile(path));
-  return file.bytes == part.bytes && crc32c == part.crc32c ? absl::OkStatus()
-                                                           : store.SetAside(path);
+  return crc32c == part.crc32c ? absl::OkStatus() : store.SetAside(path);
 }
 
 // Gets the parts that the store lacks into it. `produce` leaves part i in the file that it returns.
@@ -68,7 +72,7 @@ absl::Status Install(const Store& store, const ArtifactId& id, std::span<const P
   for (size_t i = 0; i < parts.size(); ++i) {
     // Graphs in memory map the one that is there. The link saves it from the collector.
     files[i] = pinned->path() / std::to_string(i);
-    if (CheckPart(store, parts[i]).ok() &&
+    if (CheckSize(store, parts[i]).ok() && CheckContents(store, parts[i]).ok() &&
         link(store.PathOf(Store::kParts, parts[i].digest).c_str(), files[i].c_str()) == 0)
       continue;
     lacking.push_back(i);
@@ -110,7 +114,7 @@ std::optional<std::vector<Part>> DecodeManifest(const ArtifactId& id, std::strin
   const std::string_view body = bytes.substr(std::min(Digest::kHexSize, bytes.size()));
   store::v1::Manifest manifest;
   if (!bytes.starts_with(Digest::Of(body).hex()) || !manifest.ParseFromString(body) ||
-      manifest.name() != id.name)
+      manifest.name() != id.name || manifest.parts().empty())
     return std::nullopt;
   std::vector<Part> parts;
   for (const store::v1::Manifest::Part& part : manifest.parts()) {
@@ -129,13 +133,19 @@ absl::StatusOr<std::vector<Part>> ReadManifest(const Store& store, const Artifac
   return *std::move(parts);
 }
 
-absl::StatusOr<std::vector<Part>> FindArtifact(const Store& store, const ArtifactId& id) {
-  KERF_ASSIGN_OR_RETURN(std::vector<Part> parts, ReadManifest(store, id));
-  constexpr size_t kReaders = 2;  // Memory is the bottleneck soon after.
-  KERF_RETURN_IF_ERROR(
-      InParallel(parts, [&](const Part& part) { return CheckPart(store, part); }, kReaders));
+absl::Status FindArtifact(const Store& store, const ArtifactId& id,
+                          const std::function<void(std::span<const Part>)>& meanwhile) {
+  KERF_ASSIGN_OR_RETURN(const std::vector<Part> parts, ReadManifest(store, id));
+  for (const Part& part : parts) KERF_RETURN_IF_ERROR(CheckSize(store, part));
+  KERF_RETURN_IF_ERROR(CheckContents(store, parts[0]));
+  std::future<absl::Status> others = std::async(std::launch::async, [&] {
+    constexpr size_t kReaders = 2;  // Memory is the bottleneck soon after.
+    return InParallel(std::span(parts).subspan(1), std::bind_front(CheckContents, std::cref(store)),
+                      kReaders);
+  });
+  if (meanwhile) meanwhile(parts);
   Touch(store.Folder(Store::kArtifacts) / id.name);
-  return parts;
+  return others.get();
 }
 
 absl::StatusOr<std::vector<Part>> FetchArtifact(const Store& store, const ArtifactId& id) {

@@ -27,7 +27,11 @@ struct Part {
 };
 
 // Looks on disk. NOT_FOUND if it is missing, or if it or a part is damaged and so set aside.
-absl::StatusOr<std::vector<Part>> FindArtifact(const Store& store, const ArtifactId& id);
+//
+// `meanwhile` gets the parts while they are still being checked. By then all have their sizes, and
+// the first, which is the model, is known to be whole.
+absl::Status FindArtifact(const Store& store, const ArtifactId& id,
+                          const std::function<void(std::span<const Part>)>& meanwhile = nullptr);
 
 // Copies it to disk from the store's bucket. NOT_FOUND if it is not whole there.
 absl::StatusOr<std::vector<Part>> FetchArtifact(const Store& store, const ArtifactId& id);

@@ -47,7 +47,8 @@ absl::Status Mirror::Pull(const std::string& model_id) {
 absl::StatusOr<std::vector<FileInfo>> Mirror::Pull(Models models) {
   // The disk is listed first, since records reach the bucket first.
   std::map<std::string, FileInfo> unlisted;
-  for (FileInfo& file : ListFolder(store_.Folder(Store::kRecords))) unlisted[file.name()] = file;
+  for (const FileInfo& file : ListFolder(store_.Folder(Store::kRecords)))
+    unlisted[file.name()] = file;
   if (unlisted.empty() && models == Models::kOnDisk) return std::vector<FileInfo>();
   KERF_ASSIGN_OR_RETURN(auto objects, remote_.bucket().List(remote_.Key(Store::kRecords)));
   std::set<std::string> on_disk;

@@ -100,7 +100,14 @@ absl::Status Remote::WriteReferrer(const std::string& key, std::string_view byte
 
 absl::StatusOr<std::unique_ptr<Claim>> Remote::TakeClaim(std::string_view name,
                                                          const Cancelled& cancelled) const {
-  return Claim::Take(bucket_, Key(kClaims, name), claim_lifetime_, cancelled);
+  const std::string key = Key(kClaims, name);
+  KERF_ASSIGN_OR_RETURN(auto claim, Claim::Take(bucket_, key, claim_lifetime_, cancelled));
+  // Other claims only save work, but weights depend on this one.
+  if (name == kSweep && bucket_.Write(key, "", /*condition=*/"").ok()) {
+    return absl::FailedPreconditionError(
+        "the bucket's server ignores If-None-Match, so it cannot be cleaned up safely");
+  }
+  return claim;
 }
 
 absl::Status DamagedObject(const std::string& key) {

@@ -43,10 +43,14 @@ class InProcess final : public BackendHost {
   // NOT_FOUND if the tier has no artifact that is of use.
   absl::StatusOr<Resident> LoadFrom(Tier tier, const BuildJob& job, const ArtifactId& id) const {
     KERF_ASSIGN_OR_RETURN(const uint64_t mark, watcher_.Watch(job.store.Folder(Store::kParts)));
-    const absl::StatusOr<std::vector<Part>> parts =
-        tier == Tier::kDisk ? FindArtifact(job.store, id) : FetchArtifact(job.store, id);
-    if (!parts.ok()) return tier == Tier::kDisk ? absl::NotFoundError("") : parts.status();
-    absl::StatusOr<Resident> loaded = Load(job, *parts, mark);
+    absl::StatusOr<Resident> loaded;
+    const auto load = [&](std::span<const Part> parts) { loaded = Load(job, parts, mark); };
+    if (tier == Tier::kBucket) {
+      KERF_ASSIGN_OR_RETURN(const std::vector<Part> parts, FetchArtifact(job.store, id));
+      load(parts);
+    } else if (!FindArtifact(job.store, id, load).ok()) {
+      return absl::NotFoundError("");
+    }
     if (loaded.ok()) {
       loaded->found_in = tier;
       return loaded;
@@ -74,7 +78,7 @@ class InProcess final : public BackendHost {
   }
 
   // `mark` is from before the parts were checked.
-  absl::StatusOr<Resident> Load(const BuildJob& job, const std::vector<Part>& parts,
+  absl::StatusOr<Resident> Load(const BuildJob& job, std::span<const Part> parts,
                                 uint64_t mark) const {
     const std::filesystem::path folder = job.store.Folder(Store::kParts);
     Resident resident{.memory = {{folder / job.fingerprint.hex(), StructureBytes(job.graph)}}};

@@ -63,6 +63,21 @@ TEST_F(CatalogTest, AnOldWorkerDoesNotRollANameBack) {
   EXPECT_EQ(restarted.registry().VersionsOf({"m", 0}).size(), 2);
 }
 
+TEST_F(CatalogTest, ARepeatedTransformIsRecordedAgainOnlyIfThatChangesSomething) {
+  const Digest old_weight = Upload("old!");
+  const auto transform = [&](const Digest& weight) {
+    Must(catalog_.Register({{{PayloadOf(), std::vector{weight}}}}, {}, /*compile=*/false, nullptr));
+    return ListFolder(folder_.path() / "records");
+  };
+  const std::vector<FileInfo> first = transform(old_weight);
+  EXPECT_EQ(transform(old_weight), first);
+  fs::resize_file(first.at(0).path, 1);
+  EXPECT_EQ(transform(old_weight).at(0).bytes, first[0].bytes);
+  transform(Upload("new!"));
+  transform(old_weight);
+  EXPECT_EQ(LatestWeight(catalog_), old_weight);
+}
+
 TEST_F(CatalogTest, AMissingWeightIsNamedAndRegistersNothing) {
   const auto result = Acquire(Digest::Of("none"));
   EXPECT_TRUE(absl::IsFailedPrecondition(result.status()));

@@ -75,7 +75,7 @@ TEST_F(StoreTest, CollectionKeepsWhatIsNeededOrYoung) {
   EXPECT_TRUE(store_.HasWeight(Digest::Of("needed")));
   EXPECT_FALSE(store_.HasWeight(Digest::Of("orphan")));
   EXPECT_THAT(FindArtifact(store_, needed), IsOk());
-  EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, orphan).status()));
+  EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, orphan)));
   EXPECT_EQ(ListFolder(store_.Folder(Store::kParts)).size(), 2);
 }
 
@@ -105,8 +105,25 @@ TEST_F(StoreTest, AnyFlippedBitOfARecordOrAManifestIsNoticed) {
   for (int64_t at = 0; at < 200; at += 7) {
     const ArtifactId id = Save(store_, "w", {"part"});
     FlipABit(store_.Folder(Store::kArtifacts) / id.name, at);
-    EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id).status())) << at;
+    EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id))) << at;
   }
+}
+
+TEST_F(StoreTest, AnyFlippedBitOfAPartIsNoticedAndADamagedModelIsNeverLoaded) {
+  const std::vector<std::string> parts = {"the model", "a weight of 20 bytes"};
+  for (size_t part = 0; part < parts.size(); ++part) {
+    for (int64_t at = 0; at < std::ssize(parts[part]); ++at) {
+      const ArtifactId id = Save(store_, "w", parts);
+      FlipABit(store_.PathOf(Store::kParts, Digest::Of(parts[part])), at);
+      const auto load = [&](std::span<const Part> /*parts*/) { EXPECT_NE(part, 0); };
+      EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id, load))) << part << " " << at;
+    }
+  }
+}
+
+TEST_F(StoreTest, TheChecksumIsCrc32c) {
+  std::ofstream(folder_.path() / "file") << "123456789";
+  EXPECT_EQ(Must(Crc32cOfFile(folder_.path() / "file")), 0xE3069283);
 }
 
 TEST_F(StoreTest, ADamagedRecordsWeightsStayUntilAskedFor) {
