@@ -1,0 +1,41 @@
+# One kerfd with Prometheus and Grafana, for this machine only: docker compose up
+name: kerf
+
+services:
+  kerfd:
+    build: ../..
+    image: kerf
+    command: [--insecure]
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges]
+    restart: unless-stopped
+    stop_grace_period: 45s
+    ports: ["127.0.0.1:7450:7450"]
+    volumes: ["store:/var/lib/kerf"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../helm/kerf/files/rules.yml:/etc/prometheus/rules.yml:ro
+      - metrics:/prometheus
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/dashboards/kerf.json
+    volumes:
+      - ./grafana-datasource.yml:/etc/grafana/provisioning/datasources/kerf.yml:ro
+      - ./grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/kerf.yml:ro
+      - ../helm/kerf/files/dashboard.json:/etc/dashboards/kerf.json:ro
+
+volumes:
+  store:
+  metrics:

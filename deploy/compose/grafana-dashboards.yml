@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: kerf
+    options:
+      path: /etc/dashboards
