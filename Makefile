@@ -157,4 +157,4 @@ $(CACHE)/%/.installed:
 	touch $@
 
 include bench/bench.mk
--include deploy/deploy.mk
+include deploy/deploy.mk
