@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator
 from statistics import median
 
-from measure import ANY_SPEEDUP, alternate, at_most, faster, fresh_kerfd, heading, row
+from measure import ANY_SPEEDUP, THREADS, alternate, at_most, faster, fresh_kerfd, heading, row
 
 from harness import Host, Kerfd
 from models import SHARED_CORPUS, Model, corpus_model
@@ -16,13 +17,14 @@ LIBRARIES = ("remote", "local")
 
 
 def race(
-    server: Kerfd, model: Model, batches: list[int], *flags: str
+    server: Kerfd, model: Model, batches: list[int], *flags: str, threads: int = THREADS
 ) -> Iterator[list[list[float]]]:
     """For each batch, the times of the source and of each library, if anything is offloaded."""
     result = model.transform(*flags, server=server)
     if "Onnxifi" not in result.types:
         assert result.types == [op.type for op in model.net.op]
         return
+    os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
     with Host("remote") as remote, Host("local") as local:
         remote.setenv(KERF_SERVER=server.address)
         contenders = [
@@ -48,10 +50,14 @@ def race(
 def main() -> None:
     with fresh_kerfd() as (server, _):
         heading("Run from Caffe2, all offloaded", "Caffe2's own ops")
-        for name, target in [("resnet50", faster(2.5)), ("dlrm", ANY_SPEEDUP)]:
-            ((source, *offloaded),) = race(server, corpus_model(name), [1])
+        for name, threads, note, target in [
+            ("resnet50", THREADS, "", faster(2.5)),
+            ("resnet50", 1, ", Caffe2 on its default of one thread", ANY_SPEEDUP),
+            ("dlrm", THREADS, "", ANY_SPEEDUP),
+        ]:
+            ((source, *offloaded),) = race(server, corpus_model(name), [1], threads=threads)
             for library, times in zip(LIBRARIES, offloaded):
-                row(f"{name} at batch 1, {library} library", source, times, target)
+                row(f"{name} at batch 1, {library} library{note}", source, times, target)
 
         heading("With `--offload worthwhile`: the worst case", "Caffe2's own ops")
         unchanged = []

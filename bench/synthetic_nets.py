@@ -29,7 +29,10 @@ def _model(ops: list[Any]) -> Model:
             weights.update({op.input[1]: [WIDTH, WIDTH], op.input[2]: [WIDTH]})
     read = {name for op in ops for name in op.input}
     outputs = [op.output[0] for op in ops if op.output[0] not in read]
-    return make_model(ops, {"x": ["b", WIDTH]}, outputs, weights)
+    model = make_model(ops, {"x": ["b", WIDTH]}, outputs, weights)
+    for weight in model.weights.values():
+        weight /= 4  # Otherwise each layer enlarges rounding errors, and no two runtimes agree.
+    return model
 
 
 def chain(size: int) -> Model:
