@@ -15,7 +15,9 @@ int32_t onnxGetBackendIDs(void** ids, size_t* count) {
 }
 
 // Caffe2 sends NetDefs, which is its faster way, to a backend whose device has this name.
-int32_t onnxGetBackendInfo(void* /*id*/, int32_t /*what*/, char* value, size_t* size) {
+int32_t onnxGetBackendInfo(void* id, int32_t what, char* value, size_t* size) {
+  (void)id;
+  (void)what;
   static const char kDevice[] = "Caffe2";
   *size = sizeof(kDevice);
   if (value == NULL) return kFallback;

@@ -39,6 +39,7 @@ Message FromJson(const std::string& json) {
 }
 
 class Echo final : public inference::GRPCInferenceService::Service {
+ public:
   grpc::Status ModelInfer(grpc::ServerContext* /*context*/,
                           const inference::ModelInferRequest* request,
                           inference::ModelInferResponse* response) override {

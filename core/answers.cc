@@ -17,7 +17,7 @@ void Answers::Add(std::string question, const absl::Status& answer) {
     answers_.clear();
     bytes_ = 0;
   }
-  if (answers_.try_emplace(std::move(question), answer).second) bytes_ += bytes;
+  if (answers_.insert({std::move(question), answer}).second) bytes_ += bytes;
 }
 
 }  // namespace kerf

@@ -34,9 +34,8 @@ std::vector<Attr> ValuesOf(const Argument& arg) {
 absl::Status ImportArguments(const OperatorDef& op, Attrs& attrs) {
   for (const Argument& arg : op.arg()) {
     if (arg.name() == "net_pos") continue;
-    for (Attr& value : ValuesOf(arg)) {
-      const auto [entry, is_new] = attrs.try_emplace(arg.name(), std::move(value));
-      // NOLINTNEXTLINE(bugprone-use-after-move): try_emplace leaves it if the name is taken.
+    for (const Attr& value : ValuesOf(arg)) {
+      const auto [entry, is_new] = attrs.try_emplace(arg.name(), value);
       if (!is_new && entry->second != value) {
         return Invalid("argument %s has more than one value", Quote(arg.name()));
       }

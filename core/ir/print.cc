@@ -147,7 +147,7 @@ class Writer {
   template <typename Items>
   void List(std::string_view open, const Items& items, std::string_view close) {
     *this << open;
-    Join(items, ",", [this](const auto& item) { Literal(item); });
+    Join(items, ",", [&](const auto& item) { Literal(item); });
     *this << close;
   }
 

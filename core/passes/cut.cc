@@ -130,7 +130,8 @@ size_t NarrowPrefix(const Graph& graph, std::span<const NodeId> nodes, std::span
     for (const ValueId id : node.reads()) {
       const auto [entry, is_new] = pending.try_emplace(id, -1);
       if (is_new && !graph.value(id).contents) ++tensors;
-      if (entry->second > 0 && --entry->second == 0) --tensors;
+      if (entry->second == 1) --tensors;
+      if (entry->second > 0) --entry->second;
     }
     for (const ValueId id : node.outputs) tensors += (pending[id] = reads[id]) > 0 ? 1 : 0;
     if (tensors > max_tensors) return std::max<size_t>(size, 1);

@@ -38,8 +38,8 @@ absl::Status Oracle::AskOp(int backend, const Graph& graph, NodeId id,
                            std::span<const ValueId> results) const {
   const Target& target = targets_[backend];
   std::optional<std::string> question = OpSignature(graph, graph.node(id), results);
-  if (question && target.backend->answers().Find(*question += target.mode()))
-    return absl::OkStatus();
+  if (question) *question += target.mode();
+  if (question && target.backend->answers().Find(*question)) return absl::OkStatus();
   KERF_ASSIGN_OR_RETURN(const Lowered lowered,
                         Lower(graph, {&id, 1}, results, target.traits.format));
   KERF_RETURN_IF_ERROR(Ask(backend, lowered.graph, StructureOf(lowered.graph)));
