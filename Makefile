@@ -60,7 +60,7 @@ demo-onnx: build $(ONNX)/.installed
 
 # Each of the long suites keeps about one core busy.
 test: test-unit
-	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort test-tools
+	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort test-fleet test-tools
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress

@@ -7,8 +7,6 @@ DEBIAN := $(if $(shell test "$$(id -u)" = 0 && command -v debootstrap),$(CACHE)/
 
 .PHONY: test-fleet bench-fleet
 
-test: test-fleet
-
 test-fleet: build $(FLEET)/.installed $(CAFFE2)/.installed $(DEBIAN)
 	PATH=$(FLEET)/bin:$$PATH KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEBIAN=$(DEBIAN) \
 	  $(FLEET)/bin/python -m pytest tests/fleet $(PYTEST_ARGS)

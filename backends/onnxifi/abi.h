@@ -224,6 +224,8 @@ typedef onnxStatus (*kerfSaveArtifactFunction)(onnxBackend backend, size_t model
 
 // Makes a graph of those files, perhaps in another process. They are now in `folder` under the
 // given names, in their order. The backend may map them, but must not open them after the call.
+// Only file 0 and the others' sizes have been checked by then. If another turns out to be damaged,
+// the graph is released without a run.
 typedef onnxStatus (*kerfLoadArtifactFunction)(onnxBackend backend, const char* folder,
                                                size_t count, const char* const* files,
                                                onnxGraph* graph);
