@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Iterator
 from statistics import median
 
@@ -14,6 +15,11 @@ from models import SHARED_CORPUS, Model, corpus_model
 
 ROUND_SECONDS = 0.1
 LIBRARIES = ("remote", "local")
+
+
+def turn(host: Host, key: str, runs: int) -> float:
+    time.sleep(0.25)  # OpenMP's threads spin for 0.2 s after Caffe2's turn, on the same cores.
+    return float(host.time_runs(key, runs))
 
 
 def race(
@@ -43,7 +49,7 @@ def race(
                 model.compare(answer, expected)
             runs = 1 + int(ROUND_SECONDS / local.time_runs("source", 1))
             yield alternate(
-                5, *(functools.partial(host.time_runs, key, runs) for host, key, _ in contenders)
+                5, *(functools.partial(turn, host, key, runs) for host, key, _ in contenders)
             )
 
 
