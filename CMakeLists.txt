@@ -39,6 +39,7 @@ add_subdirectory(proto)
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers)
 include_directories(${PROJECT_SOURCE_DIR})
 
+add_subdirectory(base)
 add_subdirectory(core)
 add_subdirectory(backends)
 add_subdirectory(server)

@@ -24,7 +24,7 @@ export KERF_BUILD := $(abspath $(BUILD))
 CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
-SOURCES = $(shell find backends bench client core examples server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
+SOURCES = $(shell find backends base bench client core examples server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools sanitize sanitize-memory sanitize-threads \
   fuzz soak lint docs baseline format clean configure
@@ -112,7 +112,7 @@ lint: configure
 	ruff format --check
 	mypy
 	cmake --build $(BUILD) --target kerf_generated
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|bench|client|core|examples|server|tests)/'
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|base|bench|client|core|examples|server|tests)/'
 
 docs: build
 	KERF_WRITE_DOCS=1 $(BUILD)/tests/kerf_tests --gtest_filter='OpsDocTest.*'

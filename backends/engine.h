@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/cancel.h"
 #include "core/backend.h"
-#include "core/base/cancel.h"
 #include "core/ir/graph.h"
 
 namespace kerf {

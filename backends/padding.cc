@@ -1,7 +1,7 @@
 #include "backends/padding.h"
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/passes/padding.h"
 
 namespace kerf {

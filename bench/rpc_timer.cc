@@ -12,8 +12,8 @@
 #include <iostream>
 #include <random>
 
-#include "client/client.h"
-#include "core/base/digest.h"
+#include "base/digest.h"
+#include "client/api/client.h"
 #include "google/protobuf/util/json_util.h"
 #include "inference/inference.grpc.pb.h"
 

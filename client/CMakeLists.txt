@@ -1,7 +1,7 @@
-add_library(kerf_credentials STATIC credentials.cc)
+add_library(kerf_credentials STATIC api/credentials.cc)
 target_link_libraries(kerf_credentials PRIVATE kerf_base)
 
-add_library(kerf_client STATIC client.cc)
+add_library(kerf_client STATIC api/client.cc)
 target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service_proto absl::statusor)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cc)
@@ -25,15 +25,15 @@ find_library(NGHTTP2_LIBRARY libnghttp2.a REQUIRED)
 # A shared OpenSSL would be the host's, or would become the host's.
 find_library(STATIC_SSL_LIBRARY libssl.a REQUIRED)
 find_library(STATIC_CRYPTO_LIBRARY libcrypto.a REQUIRED)
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
-add_library(kerf_runtime STATIC ${runtime_sources})
-target_link_libraries(kerf_runtime
+file(GLOB transport_sources CONFIGURE_DEPENDS transport/*.cc)
+add_library(kerf_transport STATIC ${transport_sources})
+target_link_libraries(kerf_transport
   PUBLIC kerf_base kerf_credentials
   PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} ${STATIC_SSL_LIBRARY} ${STATIC_CRYPTO_LIBRARY} Threads::Threads)
 
 # The host's C++ library may be older than ours, so this brings its own, hidden.
 kerf_onnxifi_library(kerf_remote_onnxifi onnxifi/provider.cc)
-target_link_libraries(kerf_remote_onnxifi PRIVATE kerf_runtime kerf_provider)
+target_link_libraries(kerf_remote_onnxifi PRIVATE kerf_transport kerf_provider)
 target_link_options(kerf_remote_onnxifi PRIVATE -static-libstdc++)
 set_target_properties(kerf_remote_onnxifi PROPERTIES
   OUTPUT_NAME onnxifi LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/remote)
@@ -41,9 +41,9 @@ set_target_properties(kerf_remote_onnxifi PROPERTIES
 # It reaches ONNX Runtime through the table of functions that the host passes, and links none of it.
 kerf_plugin(kerf_ort_ops ${CMAKE_CURRENT_SOURCE_DIR}/ort/exports.map ort/onnxifi_op.cc)
 target_include_directories(kerf_ort_ops SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-target_link_libraries(kerf_ort_ops PRIVATE kerf_runtime)
+target_link_libraries(kerf_ort_ops PRIVATE kerf_transport)
 target_link_options(kerf_ort_ops PRIVATE -static-libstdc++)
 
 kerf_plugin(kerf_python ${CMAKE_CURRENT_SOURCE_DIR}/python/exports.map python/native.cc)
-target_link_libraries(kerf_python PRIVATE kerf_runtime)
+target_link_libraries(kerf_python PRIVATE kerf_transport)
 target_link_options(kerf_python PRIVATE -static-libstdc++)

@@ -11,9 +11,11 @@ foreach(target ${libraries})
 endforeach()
 install(TARGETS ${libraries} EXPORT kerf DESTINATION lib/kerf COMPONENT development
         INCLUDES DESTINATION include/kerf)
-install(DIRECTORY core DESTINATION include/kerf COMPONENT development FILES_MATCHING PATTERN *.h)
-install(FILES client/client.h client/credentials.h DESTINATION include/kerf/client
+install(DIRECTORY base core DESTINATION include/kerf COMPONENT development FILES_MATCHING PATTERN *.h
+        REGEX "base/(files|json|parallel|stopwatch)" EXCLUDE)
+install(FILES client/api/client.h client/api/credentials.h DESTINATION include/kerf/client/api
         COMPONENT development)
+include(${CMAKE_CURRENT_LIST_DIR}/moved_headers.cmake)
 foreach(stem kerf/v1/compiler kerf/caffe2/netdef)
   cmake_path(GET stem PARENT_PATH folder)
   install(FILES ${PROJECT_BINARY_DIR}/proto/${stem}.pb.h DESTINATION include/kerf/${folder}

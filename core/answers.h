@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

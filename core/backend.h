@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/dtype.h"
 #include "core/answers.h"
-#include "core/base/dtype.h"
 
 namespace kerf {
 
@@ -28,6 +28,8 @@ struct BackendTraits {
   // The most inputs, weights and outputs of one graph. ONNX Runtime's checks and compiles take time
   // with the square of a graph's width.
   int64_t max_graph_tensors = 4096;
+  // If so, what it says of a graph holds for all bounds, and it is not asked again for new ones.
+  bool ignores_bounds = false;
 };
 
 // What the compiler needs of a backend. Implementations are thread-safe.

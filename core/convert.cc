@@ -5,11 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "core/caffe2/ops/op_def.h"
 #include "core/ir/text_form.h"
 #include "core/model.h"
-#include "core/ops/op_def.h"
 
 namespace kerf {
 namespace {
@@ -39,7 +39,7 @@ absl::Status ListObstacles(const Graph& graph, std::span<const NodeId> nodes,
   for (const NodeId id : nodes) {
     const Node& node = graph.node(id);
     if (placement[id].backend != kHost) continue;
-    const ops::OpDef* def = ops::FindOp(node);
+    const caffe2_ops::OpDef* def = caffe2_ops::FindOp(node);
     if (def != nullptr && def->lower && std::ranges::any_of(node.inputs, follows_failure) &&
         !obstacles.empty())
       continue;

@@ -2,16 +2,20 @@
 
 #include <numeric>
 
-#include "core/base/status.h"
+#include "base/status.h"
+#include "core/caffe2/dialect.h"
 #include "core/caffe2/model.h"
+#include "core/onnx/dialect.h"
 #include "core/onnx/model.h"
 #include "core/passes/lower.h"
 
 namespace kerf {
 
-ModelFormat FormatOf(const Graph& graph) {
-  return graph.is_onnx() ? ModelFormat::kOnnx : ModelFormat::kNetDef;
+const Dialect& DialectOf(const Graph& graph) {
+  return graph.is_onnx() ? OnnxDialect() : Caffe2Dialect();
 }
+
+ModelFormat FormatOf(const Graph& graph) { return DialectOf(graph).format(); }
 
 ModelFormat FormatOf(std::string_view model) {
   return caffe2::IsModel(model) ? ModelFormat::kNetDef : ModelFormat::kOnnx;

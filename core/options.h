@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/base/digest.h"
-#include "core/base/limits.h"
+#include "base/digest.h"
+#include "base/limits.h"
 #include "core/ir/graph.h"
 
 namespace kerf {

@@ -1,8 +1,8 @@
 #include "core/payload.h"
 
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/text_form.h"
 #include "core/model.h"
 #include "kerf/payload/v1/payload.pb.h"
@@ -89,12 +89,24 @@ absl::Status CheckId(std::string_view what, std::string_view id) {
   return Invalid("%s %s must be 1 to %d bytes of UTF-8 without NUL", what, Quote(id), kMaxIdBytes);
 }
 
-Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
-  Hasher hasher;
-  hasher.Field(PrintAnonymized(graph)).Field(backend.name()).Field(backend.version());
+GraphHasher::GraphHasher(const Graph& graph) { structure_.Field(PrintAnonymized(graph)); }
+
+Digest GraphHasher::GraphId(std::span<const Digest> weights) const {
+  Hasher hasher = structure_;
+  for (const Digest& weight : weights) hasher.Field(weight.hex());
+  return hasher.Finish();
+}
+
+Digest GraphHasher::Fingerprint(std::span<const Digest> weights, const Backend& backend) const {
+  Hasher hasher = structure_;
+  hasher.Field(backend.name()).Field(backend.version());
   hasher.Field(backend.traits().fixed_shapes ? "fixed" : "dynamic");
   for (const Digest& weight : weights) hasher.Field(weight.hex());
   return hasher.Finish();
+}
+
+Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
+  return GraphHasher(graph).Fingerprint(weights, backend);
 }
 
 Digest NamesDigest(const Graph& graph) {

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/digest.h"
 #include "core/backend.h"
-#include "core/base/digest.h"
 #include "core/ir/signature.h"
 
 namespace kerf {
@@ -42,8 +42,21 @@ struct Payload {
 // Checks a model_id or an affinity key.
 absl::Status CheckId(std::string_view what, std::string_view id);
 
-// The identity of a compiled graph. It covers the structure, the bounds, the weights' contents and
-// the backend, and no name. `weights` are in the order of graph.weights().
+// Hashes a graph once, for all the weights and backends that it comes with. No name is hashed, and
+// `weights` are in the order of graph.weights().
+class GraphHasher {
+ public:
+  explicit GraphHasher(const Graph& graph);
+
+  // The identity of a graph, whatever runs it: its structure, its bounds and its weights' contents.
+  Digest GraphId(std::span<const Digest> weights) const;
+  // The identity of that graph as one version of one backend compiles it.
+  Digest Fingerprint(std::span<const Digest> weights, const Backend& backend) const;
+
+ private:
+  Hasher structure_;
+};
+
 Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend);
 
 // A digest of the names of the graph's inputs, weights and outputs.

@@ -9,9 +9,9 @@
 #include "core/backend.h"
 #include "core/options.h"
 #include "core/pass_clock.h"
-#include "core/passes/infer_shapes.h"
 #include "core/passes/label.h"
 #include "core/passes/plan.h"
+#include "core/passes/shape_gaps.h"
 
 namespace kerf {
 
@@ -45,6 +45,8 @@ class Source {
   // Types the graph's values, and sets the gaps.
   virtual absl::Status InferShapes(std::span<const Backend* const> backends,
                                    Analysis& analysis) = 0;
+  // Checks those types against the rules, if the format has rules that give them again.
+  virtual absl::Status VerifyShapes(const Graph& /*graph*/) const { return absl::OkStatus(); }
   // The id that the net gives itself, or empty.
   virtual std::string model_id() const = 0;
   // The EdgeRule of the runtime that hosts this format.

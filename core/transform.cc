@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/suggest.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/suggest.h"
+#include "base/text.h"
 #include "core/caffe2/source.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
@@ -98,7 +98,7 @@ absl::StatusOr<std::unique_ptr<Source>> Analyze(const SerializedNet& net,
   KERF_RETURN_IF_ERROR(source->InferShapes(backends, analysis));
   KERF_RETURN_IF_ERROR(CheckLimits(graph, options.limits));
   KERF_RETURN_IF_ERROR(CheckAfter("shape inference", Verify(graph)));
-  if (!graph.is_onnx()) KERF_RETURN_IF_ERROR(CheckAfter("shape inference", VerifyShapes(graph)));
+  KERF_RETURN_IF_ERROR(CheckAfter("shape inference", source->VerifyShapes(graph)));
   if (options.debug) analysis.dumps.emplace_back("2-shapes.txt", PrintGraph(graph));
   WarnOfIdleBlocks(options.blocklist, analysis);
   analysis.clock.End("shapes");
@@ -154,7 +154,7 @@ absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOption
   return analysis;
 }
 
-absl::StatusOr<Transformed> Rehearse(const SerializedNet& net, const TransformOptions& options,
+absl::StatusOr<Transformed> PlanOnly(const SerializedNet& net, const TransformOptions& options,
                                      std::span<const Backend* const> backends) {
   Transformed result;
   KERF_ASSIGN_OR_RETURN(const auto source, Analyze(net, options, backends, result.analysis));

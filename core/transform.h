@@ -28,8 +28,15 @@ absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOption
                                  std::span<const Backend* const> backends);
 
 // All that Transform would decide, with no ids, payloads or net. It needs no weight's digest.
-absl::StatusOr<Transformed> Rehearse(const SerializedNet& net, const TransformOptions& options,
+absl::StatusOr<Transformed> PlanOnly(const SerializedNet& net, const TransformOptions& options,
                                      std::span<const Backend* const> backends);
+
+// The name that PlanOnly was released under.
+inline absl::StatusOr<Transformed> Rehearse(const SerializedNet& net,
+                                            const TransformOptions& options,
+                                            std::span<const Backend* const> backends) {
+  return PlanOnly(net, options, backends);
+}
 
 // Puts Onnxifi ops in place of all that `backends` can run. Equal arguments give equal bytes.
 //

@@ -1,9 +1,9 @@
 # The cache, the store and the pools. Free of gRPC and of backends, so that ThreadSanitizer can test them.
 file(GLOB store_sources CONFIGURE_DEPENDS store/*.cc)
-set(state_sources files.cc gate.cc graph_cache.cc log.cc repeater.cc workers/pool.cc workers/process.cc)
+set(state_sources gate.cc graph_cache.cc log.cc repeater.cc workers/pool.cc workers/process.cc)
 add_library(kerf_state STATIC ${state_sources} ${store_sources})
 target_link_libraries(kerf_state
-  PUBLIC kerf_base OpenSSL::Crypto kerf_private_proto
+  PUBLIC kerf_files kerf_private_proto
          absl::statusor absl::str_format absl::time Threads::Threads)
 
 find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)

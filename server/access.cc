@@ -5,11 +5,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/payload.h"
-#include "server/files.h"
-#include "server/json.h"
 
 namespace kerf {
 namespace {

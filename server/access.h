@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/base/digest.h"
-#include "core/base/mutex.h"
+#include "base/digest.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

@@ -4,11 +4,11 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 #include "server/changes.h"
 #include "server/log.h"
-#include "server/stopwatch.h"
 #include "server/store/artifacts.h"
 
 namespace kerf {

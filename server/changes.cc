@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
-#include "core/base/text.h"
+#include "base/text.h"
 #include "core/ir/text_form.h"
 
 namespace kerf {

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/payload.h"
-#include "server/files.h"
-#include "server/json.h"
 
 namespace kerf {
 namespace {

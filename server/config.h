@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "backends/onnxifi/library.h"
 #include "backends/resources.h"
+#include "base/limits.h"
 #include "core/backend.h"
-#include "core/base/limits.h"
 
 namespace kerf {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 #include "server/log.h"
-#include "server/stopwatch.h"
 
 namespace kerf {
 namespace {

@@ -1,7 +1,7 @@
 #include "server/gate.h"
 
-#include "core/base/status.h"
-#include "server/stopwatch.h"
+#include "base/status.h"
+#include "base/stopwatch.h"
 
 namespace kerf {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/base/cancel.h"
-#include "core/base/mutex.h"
+#include "base/cancel.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

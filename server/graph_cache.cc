@@ -5,8 +5,8 @@
 #include <thread>
 #include <unordered_set>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

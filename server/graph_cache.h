@@ -11,9 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "backends/engine.h"
-#include "core/base/cancel.h"
-#include "core/base/digest.h"
-#include "core/base/mutex.h"
+#include "base/cancel.h"
+#include "base/digest.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

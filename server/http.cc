@@ -2,9 +2,9 @@
 
 #include <microhttpd.h>
 
-#include "core/base/address.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/address.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

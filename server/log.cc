@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "core/base/text.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
-#include "core/base/address.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/address.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/text_form.h"
 #include "core/model.h"
 #include "server/http.h"

@@ -5,10 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 #include "server/config.h"
-#include "server/stopwatch.h"
 
 namespace kerf {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/passes/check_limits.h"
 #include "kerf/store/v1/record.pb.h"
 #include "server/log.h"

@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 #include "server/config.h"
 #include "server/store/mirror.h"
 #include "server/version.h"

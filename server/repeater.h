@@ -5,7 +5,7 @@
 #include <functional>
 #include <thread>
 
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

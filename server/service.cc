@@ -1,6 +1,6 @@
 #include "server/service.h"
 
-#include "core/base/status.h"
+#include "base/status.h"
 #include "server/log.h"
 #include "server/open_bucket.h"
 

@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "backends/ort/session.h"
-#include "client/credentials.h"
+#include "client/api/credentials.h"
 #include "core/model.h"
 
 namespace kerf::provider {

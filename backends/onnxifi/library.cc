@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf::onnxifi {
 namespace {

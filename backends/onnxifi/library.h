@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "backends/onnxifi/abi.h"
-#include "core/base/dtype.h"
+#include "base/dtype.h"
 
 namespace kerf::onnxifi {
 

@@ -4,9 +4,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "backends/padding.h"
-#include "core/base/mutex.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/mutex.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/signature.h"
 #include "core/model.h"

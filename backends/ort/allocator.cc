@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 
 namespace kerf::ort {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "backends/ort/session.h"
-#include "core/base/limits.h"
+#include "base/limits.h"
 #include "core/ir/signature.h"
 #include "core/model.h"
 #include "core/payload.h"

@@ -8,8 +8,8 @@
 #include "backends/ort/guards.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
-#include "core/base/limits.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "onnx/onnx_pb.h"
 #include "onnxruntime_cxx_api.h"
 

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "core/base/cancel.h"
-#include "core/base/mutex.h"
+#include "base/cancel.h"
+#include "base/mutex.h"
 
 namespace kerf::ort {
 namespace {

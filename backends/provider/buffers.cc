@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/base/size_outputs.h"
-#include "core/base/text.h"
+#include "base/size_outputs.h"
+#include "base/text.h"
 
 namespace kerf::provider {
 namespace {

@@ -27,7 +27,7 @@ struct Buffer {
 std::vector<Buffer> ReadDescriptors(uint32_t count, const void* descriptors);
 std::vector<TensorView> ViewsOf(const std::vector<Buffer>& buffers);
 
-// Runs `graph` and fills every one of `outputs`, those of core/base/size_outputs.h included. An
+// Runs `graph` and fills every one of `outputs`, those of base/size_outputs.h included. An
 // output that does not fit its buffer is an error.
 void RunInto(Runnable& graph, const std::vector<Buffer>& inputs,
              const std::vector<Buffer>& outputs);

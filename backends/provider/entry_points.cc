@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "backends/provider/graph_handle.h"
-#include "core/base/text.h"
+#include "base/text.h"
 
 namespace kerf::provider {
 namespace {

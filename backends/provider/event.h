@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backends/onnxifi/abi.h"
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 
 namespace kerf::provider {
 

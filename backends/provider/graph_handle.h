@@ -7,7 +7,7 @@
 #include "backends/provider/buffers.h"
 #include "backends/provider/event.h"
 #include "backends/provider/provider.h"
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 
 namespace kerf::provider {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "backends/onnxifi/abi.h"
-#include "core/base/cancel.h"
-#include "core/base/dtype.h"
+#include "base/cancel.h"
+#include "base/dtype.h"
 
 // This folder turns a few C++ functions into a whole ONNXIFI library. It needs only the standard
 // library, since it also runs inside other people's processes.

@@ -1,12 +1,12 @@
 #include <climits>
 #include <iostream>
 
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/request.h"
 #include "client/cli/session.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 

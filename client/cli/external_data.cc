@@ -4,12 +4,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/dtype.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/net_file.h"
-#include "core/base/dtype.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "onnx/onnx_pb.h"
-#include "server/files.h"
 
 namespace kerf::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "client/client.h"
+#include "client/api/client.h"
 
 namespace onnx {
 class TensorProto;

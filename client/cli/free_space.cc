@@ -1,10 +1,10 @@
 #include <iostream>
 
+#include "base/status.h"
+#include "base/suggest.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/session.h"
-#include "core/base/status.h"
-#include "core/base/suggest.h"
-#include "core/base/text.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::cli {

@@ -1,11 +1,11 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/session.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

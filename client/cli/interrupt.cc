@@ -4,7 +4,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/base/status.h"
+#include "base/status.h"
 
 namespace kerf::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "server/files.h"
+#include "base/files.h"
 
 namespace kerf::cli {
 

@@ -10,11 +10,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/suggest.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/request.h"
-#include "core/base/suggest.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

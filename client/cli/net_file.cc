@@ -1,10 +1,10 @@
 #include "client/cli/net_file.h"
 
 #include "absl/strings/ascii.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "kerf/caffe2/netdef.pb.h"
-#include "server/files.h"
 
 namespace kerf::cli {
 

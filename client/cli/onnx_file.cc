@@ -4,12 +4,12 @@
 #include <climits>
 #include <fstream>
 
+#include "base/digest.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/external_data.h"
 #include "client/cli/net_file.h"
-#include "core/base/digest.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "client/api/client.h"
 #include "client/cli/output.h"
-#include "client/client.h"
 
 namespace onnx {
 class GraphProto;

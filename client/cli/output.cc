@@ -7,15 +7,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/progress.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/caffe2/netdef_io.h"
 #include "google/protobuf/json/json.h"
 #include "kerf/caffe2/netdef.pb.h"
 #include "kerf/v1/compiler.pb.h"
-#include "server/files.h"
 
 namespace kerf::cli {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/files.h"
+#include "base/files.h"
 
 namespace google::protobuf {
 class Message;

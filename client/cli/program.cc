@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/interrupt.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

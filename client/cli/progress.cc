@@ -7,8 +7,8 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
-#include "client/credentials.h"
-#include "core/base/text.h"
+#include "base/text.h"
+#include "client/api/credentials.h"
 
 namespace kerf::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "client/cli/session.h"
 
+#include "base/status.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
-#include "core/base/status.h"
 #include "server/log.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service.h"

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/api/client.h"
 #include "client/cli/flags.h"
 #include "client/cli/request.h"
-#include "client/client.h"
 
 namespace kerf::cli {
 

@@ -3,11 +3,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/request.h"
 #include "client/cli/session.h"
-#include "core/base/status.h"
 
 namespace kerf::cli {
 namespace {

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "core/base/dtype.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/dtype.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "google/protobuf/json/json.h"
 #include "kerf/caffe2/netdef.pb.h"
 #include "kerf/v1/compiler.pb.h"
-#include "server/json.h"
 
 namespace kerf::cli {
 namespace {

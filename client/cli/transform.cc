@@ -1,13 +1,13 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
 #include "client/cli/request.h"
 #include "client/cli/session.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "core/caffe2/init_net.h"
 #include "server/rpc/explain.h"
 #include "server/store/volume.h"

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "core/base/dtype.h"
+#include "base/dtype.h"
 
 namespace kerf {
 namespace {

@@ -2,20 +2,20 @@
 
 #include "backends/provider/provider.h"
 
-#include "client/runtime/remote_graph.h"
-#include "client/runtime/rpc_error.h"
-#include "core/base/limits.h"
+#include "base/limits.h"
+#include "client/transport/remote_graph.h"
+#include "client/transport/rpc_error.h"
 
 namespace kerf::provider {
 namespace {
 
-Failure FailureOf(const runtime::RpcError& error) {
+Failure FailureOf(const transport::RpcError& error) {
   switch (error.code()) {
-    case runtime::Code::kUnavailable:
+    case transport::Code::kUnavailable:
       return {ONNXIFI_STATUS_BACKEND_UNAVAILABLE, error.what()};
-    case runtime::Code::kResourceExhausted:
+    case transport::Code::kResourceExhausted:
       return {ONNXIFI_STATUS_NO_DEVICE_RESOURCES, error.what()};
-    case runtime::Code::kInvalidArgument:
+    case transport::Code::kInvalidArgument:
       return {ONNXIFI_STATUS_MISMATCHING_SHAPE, error.what()};
     default:
       return {ONNXIFI_STATUS_INTERNAL_ERROR, error.what()};
@@ -25,19 +25,19 @@ Failure FailureOf(const runtime::RpcError& error) {
 class Remote final : public Runnable {
  public:
   Remote(std::string_view model, std::span<const TensorView> weights)
-      : graph_(runtime::Settings::FromEnvironment(), model, weights) {}
+      : graph_(transport::Settings::FromEnvironment(), model, weights) {}
 
   void Run(std::span<const TensorView> inputs, const RunControl& /*control*/,
            const OutputSink& sink) override {
     try {
       graph_.Run(inputs, sink);
-    } catch (const runtime::RpcError& error) {
+    } catch (const transport::RpcError& error) {
       throw FailureOf(error);
     }
   }
 
  private:
-  runtime::RemoteGraph graph_;
+  transport::RemoteGraph graph_;
 };
 
 }  // namespace
@@ -57,7 +57,7 @@ const Compiler* GetCompiler() { return nullptr; }
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
   try {
     return std::make_unique<Remote>(model, weights);
-  } catch (const runtime::RpcError& error) {
+  } catch (const transport::RpcError& error) {
     throw FailureOf(error);
   }
 }

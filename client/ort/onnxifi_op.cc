@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <functional>
 
-#include "client/runtime/remote_graph.h"
-#include "client/runtime/rpc_error.h"
-#include "core/base/onnx_op.h"
-#include "core/base/text.h"
+#include "base/onnx_op.h"
+#include "base/text.h"
+#include "client/transport/remote_graph.h"
+#include "client/transport/rpc_error.h"
 
 namespace kerf {
 namespace {
@@ -20,12 +20,12 @@ std::string_view BytesOf(Ort::ConstValue tensor) {
 }
 
 // The payload refers to the weights by digest, so the host has none to pass.
-runtime::RemoteGraph Acquire(Ort::ConstKernelInfo info) {
+transport::RemoteGraph Acquire(Ort::ConstKernelInfo info) {
   const Ort::Value payload =
       info.GetTensorAttribute(onnx_op::kPayload, Ort::AllocatorWithDefaultOptions());
   const Ort::KeyValuePairs entries = info.GetConfigEntries();
   const char* server = entries.GetValue("kerf.server");
-  return {runtime::Settings::FromEnvironment(server == nullptr ? "" : server),
+  return {transport::Settings::FromEnvironment(server == nullptr ? "" : server),
           BytesOf(payload.GetConst()),
           {}};
 }
@@ -72,7 +72,7 @@ class Kernel {
                               " are not those of its partition; transform the source model again");
   }
 
-  runtime::RemoteGraph graph_;
+  transport::RemoteGraph graph_;
   std::vector<std::string> input_names_;
   std::vector<ONNXTensorElementDataType> output_types_;
 };
@@ -85,9 +85,9 @@ OrtStatus* Guard(const std::function<void()>& work) noexcept {
   try {
     work();
     return nullptr;
-  } catch (const runtime::RpcError& error) {
+  } catch (const transport::RpcError& error) {
     return failure(
-        error.code() == runtime::Code::kInvalidArgument ? ORT_INVALID_ARGUMENT : ORT_FAIL, error);
+        error.code() == transport::Code::kInvalidArgument ? ORT_INVALID_ARGUMENT : ORT_FAIL, error);
   } catch (const std::exception& error) {
     return failure(ORT_FAIL, error);
   }

@@ -3,12 +3,12 @@
 
 #include <atomic>
 
-#include "client/runtime/pool.h"
-#include "client/runtime/remote_graph.h"
-#include "client/runtime/rpc_error.h"
-#include "core/base/text.h"
+#include "base/text.h"
+#include "client/transport/pool.h"
+#include "client/transport/remote_graph.h"
+#include "client/transport/rpc_error.h"
 
-namespace kerf::runtime {
+namespace kerf::transport {
 
 struct Array {  // NOLINT(misc-use-internal-linkage): KerfRun takes it.
   const char* name;
@@ -42,7 +42,7 @@ void Run(Handle& handle, const Settings& settings, const ModelVersion& model,
   for (const Array& array : arrays) inputs.push_back(ViewOf(array));
   const std::string affinity = PercentEncode(model.name.substr(0, model.name.rfind(':')));
   std::string response;
-  Persist(settings, [&] {
+  Retry(settings, [&] {
     const std::shared_ptr<Connection> connection = SharedConnection(settings);
     handle.store(connection);
     Call call(connection, "/inference.GRPCInferenceService/ModelInfer", affinity);
@@ -80,4 +80,4 @@ extern "C" void KerfRun(Handle* handle, const char* server, const char* model, c
 }
 // NOLINTEND(misc-use-internal-linkage)
 
-}  // namespace kerf::runtime
+}  // namespace kerf::transport

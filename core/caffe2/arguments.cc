@@ -1,8 +1,8 @@
 #include "core/caffe2/arguments.h"
 
 #include "absl/functional/overload.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {

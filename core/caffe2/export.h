@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/base/scoped_message.h"
+#include "base/scoped_message.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
 #include "core/passes/plan.h"

@@ -8,11 +8,11 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/caffe2/arguments.h"
-#include "core/ops/op_def.h"
+#include "core/caffe2/ops/op_def.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -151,8 +151,9 @@ class Importer {
     if (!op.control_input().empty()) node.pinned = "it has control inputs";
     if (captures.has_nets) node.pinned = "it runs nets of its own";
     KERF_RETURN_IF_ERROR(ImportBodies(op, node));
-    if (const ops::OpDef* def = ops::FindOp(node); def != nullptr && def->needs_max_seq) {
-      node.attrs.try_emplace(std::string(ops::kMaxSeqArgument), max_seq_size_);
+    if (const caffe2_ops::OpDef* def = caffe2_ops::FindOp(node);
+        def != nullptr && def->needs_max_seq) {
+      node.attrs.try_emplace(std::string(caffe2_ops::kMaxSeqArgument), max_seq_size_);
     }
     const DeviceOption& device = op.has_device_option() ? op.device_option() : net_.device_option();
     if (device.device_type() != 0) node.pinned = "it does not run on the CPU";
@@ -229,7 +230,7 @@ class Importer {
     }
     std::vector<ValueId> unread;
     for (const Node& node : graph_.nodes()) {
-      const ops::OpDef* def = ops::FindOp(node);
+      const caffe2_ops::OpDef* def = caffe2_ops::FindOp(node);
       for (const ValueId output : node.outputs) {
         if (!read[output] && current_.at(graph_.value(output).name) == output) {
           unread.push_back(output);

@@ -4,11 +4,11 @@
 #include <map>
 #include <ranges>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/caffe2/arguments.h"
-#include "core/ops/fill.h"
-#include "core/ops/op_def.h"
+#include "core/caffe2/ops/fill.h"
+#include "core/caffe2/ops/op_def.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -22,7 +22,7 @@ std::string Pack(const std::vector<Source>& values) {
   return Tensor::Of(DType::kUInt8, {}, std::vector<T>(values.begin(), values.end())).bytes;
 }
 
-std::string GivenBytes(const ops::Op& op, DType dtype) {
+std::string GivenBytes(const caffe2_ops::Op& op, DType dtype) {
   switch (dtype) {
     case DType::kFloat32:
       return Pack<float>(op.FloatList("values"));
@@ -46,10 +46,10 @@ std::string GivenBytes(const ops::Op& op, DType dtype) {
 }
 
 // Sets the bytes of `fill`, if the op says what they are.
-absl::Status ReadContents(const ops::Op& op, Fill& fill) {
+absl::Status ReadContents(const caffe2_ops::Op& op, Fill& fill) {
   Tensor& tensor = fill.tensor;
   const int64_t size = tensor.type().MaxBytes();
-  if (ops::GivenFillDType(op)) {
+  if (caffe2_ops::GivenFillDType(op)) {
     tensor.bytes = GivenBytes(op, tensor.dtype);
     if (std::ssize(tensor.bytes) != size) {
       return Invalid("the values of %s do not fill its shape, %s", Quote(fill.name),
@@ -57,7 +57,7 @@ absl::Status ReadContents(const ops::Op& op, Fill& fill) {
     }
     fill.known = true;
   } else if (op.node().op == "ConstantFill" && size <= kMaxConstantFillBytes) {
-    const std::string element = ops::ConstantFillValue(op).bytes;
+    const std::string element = caffe2_ops::ConstantFillValue(op).bytes;
     while (std::ssize(tensor.bytes) < size) tensor.bytes += element;
     fill.known = true;
   }
@@ -77,17 +77,17 @@ absl::StatusOr<std::vector<Fill>> Evaluate(const OperatorDef& def,
   }
   KERF_RETURN_IF_ERROR(ImportArguments(def, parsed.attrs));
   const Node& node = graph.AddNode(std::move(parsed), {def.output().begin(), def.output().end()});
-  const ops::OpDef* rule = ops::FindOp(node);
+  const caffe2_ops::OpDef* rule = caffe2_ops::FindOp(node);
   if (rule == nullptr) return fills;
   try {
-    const ops::Op op(graph, node);
-    for (const ops::Result& result : ops::Infer(*rule, op)) {
+    const caffe2_ops::Op op(graph, node);
+    for (const caffe2_ops::Result& result : caffe2_ops::Infer(*rule, op)) {
       if (!result.type.is_static()) break;
       const std::string& name = def.output(static_cast<int>(fills.size()));
       fills.push_back({name, {result.type.dtype, result.type.Bounds()}});
       KERF_RETURN_IF_ERROR(ReadContents(op, fills.back()));
     }
-  } catch (const ops::OpError& error) {
+  } catch (const caffe2_ops::OpError& error) {
     if (def.input().empty() && def.type().starts_with("GivenTensor"))
       return Invalid("%s", error.what());
     fills.clear();

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/caffe2/arguments.h"
 #include "core/caffe2/data_types.h"
+#include "core/caffe2/ops/op_def.h"
 #include "core/ir/text_form.h"
 #include "core/ir/verify.h"
-#include "core/ops/op_def.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -72,7 +72,7 @@ class Reader {
  private:
   absl::Status ReadOp(const OperatorDef& op) {
     Node parsed{.domain = std::string(kCaffe2Domain), .op = op.type()};
-    const ops::OpDef* def = ops::FindOp(parsed);
+    const caffe2_ops::OpDef* def = caffe2_ops::FindOp(parsed);
     if (def == nullptr || !def->lower) return Unsupported("kerf has no lowering for this op type");
     KERF_RETURN_IF_ERROR(ImportArguments(op, parsed.attrs));
     for (const std::string& name : op.input()) {
@@ -82,8 +82,8 @@ class Reader {
     for (const ValueId id : node.outputs) KERF_RETURN_IF_ERROR(Define(id));
     try {
       // The scope keeps new symbols apart from those of the signature.
-      ops::Assign(ops::Infer(*def, ops::Op(graph_, node, "p")), node, graph_);
-    } catch (const ops::OpError& error) {
+      caffe2_ops::Assign(caffe2_ops::Infer(*def, caffe2_ops::Op(graph_, node, "p")), node, graph_);
+    } catch (const caffe2_ops::OpError& error) {
       return absl::UnimplementedError(error.what());
     }
     return absl::OkStatus();

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/base/name_pool.h"
+#include "base/name_pool.h"
 #include "core/ir/graph.h"
 
 namespace kerf::caffe2 {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/base/size_outputs.h"
-#include "core/base/status.h"
+#include "base/size_outputs.h"
+#include "base/status.h"
 #include "core/caffe2/arguments.h"
 #include "core/caffe2/data_types.h"
 #include "core/caffe2/net_writer.h"

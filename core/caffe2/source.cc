@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/caffe2/edge_ops.h"
 #include "core/caffe2/export.h"
 #include "core/caffe2/import.h"
+#include "core/caffe2/infer_shapes.h"
 #include "core/caffe2/netdef_io.h"
 #include "core/caffe2/onnxifi_op.h"
-#include "core/ops/op_def.h"
+#include "core/caffe2/ops/op_def.h"
 #include "core/passes/check_limits.h"
 #include "kerf/caffe2/netdef.pb.h"
 
@@ -26,7 +27,7 @@ std::vector<std::string> WarningsAbout(const Graph& graph, const TransformOption
   }
   std::set<ValueId> unshaped;
   for (const Node& node : graph.nodes()) {
-    if (ops::FindOp(node) == nullptr) continue;
+    if (caffe2_ops::FindOp(node) == nullptr) continue;
     for (const ValueId id : node.inputs) {
       const Value& value = graph.value(id);
       if (value.type || value.role != Value::Role::kInput || !unshaped.insert(id).second) continue;
@@ -77,6 +78,8 @@ class NetDefSource final : public Source {
     analysis.warnings = WarningsAbout(analysis.graph, options_);
     return absl::OkStatus();
   }
+
+  absl::Status VerifyShapes(const Graph& graph) const override { return kerf::VerifyShapes(graph); }
 
   std::string model_id() const override {
     for (const Argument& arg : net_->arg()) {

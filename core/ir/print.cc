@@ -86,13 +86,15 @@ class Writer {
   }
 
   // The text, after the lines for the graph's opsets and for the symbols that were written.
-  std::string Finish(const Graph& graph) && {
+  std::string Finish(const Graph& graph, bool with_bounds = true) && {
     const size_t body = size_;
     for (const auto& [domain, version] : graph.opsets()) {
       (*this << "opset ").Name(domain);
       *this << " " << version << "\n";
     }
-    for (const auto& [name, bound] : symbols_) *this << "dim " << name << " <= " << bound << "\n";
+    for (const auto& [name, bound] : symbols_) {
+      if (with_bounds) *this << "dim " << name << " <= " << bound << "\n";
+    }
     text_.resize(size_);
     return std::move(text_.insert(0, text_.substr(body)).erase(size_));
   }
@@ -162,9 +164,10 @@ class Writer {
 
 class Printer {
  public:
-  Printer(const Graph& graph, bool anonymous)
+  Printer(const Graph& graph, bool anonymous, bool with_bounds = true)
       : graph_(graph),
         anonymous_(anonymous),
+        with_bounds_(with_bounds),
         out_(anonymous ? &numbering_ : nullptr),
         numbers_(graph.values().size()),
         versions_(anonymous ? 0 : graph.values().size()) {}
@@ -176,7 +179,7 @@ class Printer {
     out_ << (graph_.outputs().empty() ? "return" : "return ");
     Uses(graph_.outputs());
     out_ << "\n";
-    return std::move(out_).Finish(graph_);
+    return std::move(out_).Finish(graph_, with_bounds_);
   }
 
  private:
@@ -225,13 +228,14 @@ class Printer {
     if (node.captures > 0) out_ << " captures " << node.captures;
     for (const auto& [name, body] : node.bodies) {
       (out_ << " body ").Name(name);
-      out_ << " {\n" << Printer(*body, anonymous_).Print() << "}";
+      out_ << " {\n" << Printer(*body, anonymous_, with_bounds_).Print() << "}";
     }
     out_ << "\n";
   }
 
   const Graph& graph_;
   bool anonymous_;
+  bool with_bounds_;
   SymbolNumbering numbering_;
   Writer out_;
   int defined_ = 0;
@@ -246,6 +250,10 @@ std::string PrintGraph(const Graph& graph) { return Printer(graph, /*anonymous=*
 
 std::string PrintAnonymized(const Graph& graph) {
   return Printer(graph, /*anonymous=*/true).Print();
+}
+
+std::string PrintAnonymizedWithoutBounds(const Graph& graph) {
+  return Printer(graph, /*anonymous=*/true, /*with_bounds=*/false).Print();
 }
 
 std::optional<std::string> OpSignature(const Graph& graph, const Node& node,

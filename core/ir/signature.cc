@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

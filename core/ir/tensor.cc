@@ -8,6 +8,14 @@
 
 namespace kerf {
 
+Dim SizeTo(const Shape& dims, int64_t axis) { return Product(std::span(dims).first(axis)); }
+Dim SizeFrom(const Shape& dims, int64_t axis) { return Product(std::span(dims).subspan(axis)); }
+
+Shape With(Shape dims, int64_t axis, const Dim& size) {
+  dims.at(axis) = size;
+  return dims;
+}
+
 std::string ToString(const Shape& shape) {
   const auto append = [](std::string* out, const Dim& dim) { *out += dim.ToString(); };
   return absl::StrCat("[", absl::StrJoin(shape, ",", append), "]");

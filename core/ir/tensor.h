@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/dtype.h"
+#include "base/dtype.h"
 #include "core/ir/dim.h"
 
 namespace kerf {
@@ -14,6 +14,11 @@ using Shape = std::vector<Dim>;
 
 // "[batch,16]"
 std::string ToString(const Shape& shape);
+// The product of the dimensions before `axis`, and of those from `axis` on.
+Dim SizeTo(const Shape& dims, int64_t axis);
+Dim SizeFrom(const Shape& dims, int64_t axis);
+// `dims` with another size at `axis`.
+Shape With(Shape dims, int64_t axis, const Dim& size);
 
 struct TensorType {
   DType dtype = DType::kFloat32;

@@ -26,6 +26,8 @@ std::string PrintGraph(const Graph& graph);
 // The text of Anonymized(graph), without the copy. Fingerprints hash it, so a change to it changes
 // every version's id.
 std::string PrintAnonymized(const Graph& graph);
+// The same for graphs that differ only in their bounds.
+std::string PrintAnonymizedWithoutBounds(const Graph& graph);
 
 // All that decides how a node is lowered alone, if `results` are its outputs that are needed: no
 // name of a value is in it. Nothing for a node with bodies or very many inputs.

@@ -1,8 +1,8 @@
 #include "core/ir/verify.h"
 
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "core/base/name_pool.h"
-#include "core/base/onnx_op.h"
-#include "core/base/status.h"
+#include "base/name_pool.h"
+#include "base/onnx_op.h"
+#include "base/status.h"
 #include "core/onnx/model.h"
 #include "core/onnx/tensors.h"
 #include "core/onnx/types.h"

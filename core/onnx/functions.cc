@@ -4,9 +4,9 @@
 #include <map>
 #include <tuple>
 
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/onnx/ops/placement.h"
 #include "core/onnx/scopes.h"
 #include "onnx/defs/schema.h"

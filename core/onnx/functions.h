@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/base/limits.h"
+#include "base/limits.h"
 
 namespace onnx {
 class ModelProto;

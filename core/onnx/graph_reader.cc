@@ -1,8 +1,8 @@
 #include "core/onnx/graph_reader.h"
 
 #include "absl/container/flat_hash_set.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/onnx/ops/placement.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"

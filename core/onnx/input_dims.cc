@@ -5,9 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/suggest.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/suggest.h"
+#include "base/text.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf {

@@ -5,9 +5,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "core/base/name_pool.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/name_pool.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 

@@ -1,7 +1,7 @@
 #include "core/onnx/source.h"
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/onnx/export.h"
 #include "core/onnx/graph_reader.h"
 #include "core/onnx/import.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf {

@@ -1,7 +1,7 @@
 #include "core/passes/check_limits.h"
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

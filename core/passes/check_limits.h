@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "core/base/limits.h"
+#include "base/limits.h"
 #include "core/ir/graph.h"
 
 namespace kerf {

@@ -2,9 +2,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

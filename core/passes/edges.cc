@@ -1,7 +1,7 @@
 #include "core/passes/edges.h"
 
 #include "absl/strings/str_cat.h"
-#include "core/base/text.h"
+#include "base/text.h"
 
 namespace kerf {
 

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "core/ir/dialect.h"
 #include "core/ir/signature.h"
-#include "core/onnx/ops/depth.h"
-#include "core/ops/op_def.h"
 
 namespace kerf {
 namespace {
@@ -42,15 +41,22 @@ Span ElementsOf(const Value& value) {
   return elements;
 }
 
-Dim DepthOf(const Graph& graph, const Node& node) {
-  if (node.outputs.empty() || !graph.value(node.outputs[0]).type) return 0;
-  const ops::OpDef* def = ops::FindOp(node);
-  if (def == nullptr) return onnx_ops::DepthOf(graph, node);
-  try {
-    return def->depth ? def->depth(ops::Op(graph, node)) : 0;
-  } catch (const ops::OpError&) {
-    return 0;  // The output's type is from a hint.
+Span WorkOf(const Dialect& dialect, const Graph& graph, const Node& node) {
+  const bool has_result = !node.outputs.empty() && graph.value(node.outputs[0]).type;
+  if (const Dim depth = has_result ? dialect.DepthOf(graph, node) : 0; depth != 0)
+    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
+  Span read;
+  Span written;
+  // A weight may be a table, of which the op reads little.
+  for (const ValueId id : node.reads()) {
+    if (graph.value(id).role != Value::Role::kWeight) read += ElementsOf(graph.value(id));
   }
+  for (const ValueId id : node.outputs) written += ElementsOf(graph.value(id));
+  Span work = Larger(read, written);
+  for (const auto& [name, body] : node.bodies) {
+    for (const Node& inner : body->nodes()) work += WorkOf(dialect, *body, inner);
+  }
+  return work;
 }
 
 struct Seconds {
@@ -75,22 +81,7 @@ Span& Span::operator+=(const Span& other) {
   return *this = {least + other.least, most + other.most};
 }
 
-Span WorkOf(const Graph& graph, const Node& node) {
-  if (const Dim depth = DepthOf(graph, node); depth != 0)
-    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
-  Span read;
-  Span written;
-  // A weight may be a table, of which the op reads little.
-  for (const ValueId id : node.reads()) {
-    if (graph.value(id).role != Value::Role::kWeight) read += ElementsOf(graph.value(id));
-  }
-  for (const ValueId id : node.outputs) written += ElementsOf(graph.value(id));
-  Span work = Larger(read, written);
-  for (const auto& [name, body] : node.bodies) {
-    for (const Node& inner : body->nodes()) work += WorkOf(*body, inner);
-  }
-  return work;
-}
+Span WorkOf(const Graph& graph, const Node& node) { return WorkOf(DialectOf(graph), graph, node); }
 
 Estimate Estimate::Of(const Graph& graph, std::span<const NodeId> nodes, const Lowered& lowered) {
   Estimate estimate{.weight_bytes = WeightBytes(lowered.graph)};

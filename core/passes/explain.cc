@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/numeric/int128.h"
-#include "core/base/status.h"
-#include "core/ops/op_def.h"
+#include "base/status.h"
+#include "core/ir/dialect.h"
 #include "core/passes/cut.h"
 #include "core/passes/padding.h"
 
@@ -55,8 +55,7 @@ int CountPartitions(const Graph& graph, const Placement& placement) {
 
 // Whether the node is likely to be offloaded once the ops that are in `supposed` have shapes.
 bool OnlyLacksShapes(const Graph& graph, const Node& node, const Placement& supposed) {
-  const ops::OpDef* def = ops::FindOp(node);
-  const bool has_lowering = graph.is_onnx() || (def != nullptr && def->lower);
+  const bool has_lowering = DialectOf(graph).WhyOnHost(node, /*offload_lookups=*/true).empty();
   if (!node.pinned.empty() || !has_lowering) return false;
   bool lacks = false;
   for (const ValueId id : node.reads()) {

@@ -1,6 +1,7 @@
 #include "core/passes/label.h"
 
 #include "absl/strings/str_cat.h"
+#include "core/ir/dialect.h"
 #include "core/model.h"
 #include "core/payload.h"
 
@@ -62,7 +63,8 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
     hasher.Field(partition.structure).Field(NamesDigest(graph).hex());
     hasher.Field(backend).Field(options.weights_version);
     digests.HashInto(graph, hasher);
-    if (options.hold_weights || source.is_onnx()) partition.held = digests.KnownOf(graph);
+    if (options.hold_weights || DialectOf(source).needs_held_weights())
+      partition.held = digests.KnownOf(graph);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
     partition.payload = WriteModel(graph) +
@@ -71,7 +73,7 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
                                 .backend = backend,
                                 .affinity = options.affinity.empty() ? model_id : options.affinity,
                                 .ops = FormatRanges(PositionsOf(source, partition.nodes)),
-                                .from_onnx = source.is_onnx(),
+                                .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
                                 .held = partition.held}
                             .Trailer();
   }

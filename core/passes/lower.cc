@@ -1,11 +1,11 @@
 #include "core/passes/lower.h"
 
 #include "absl/container/flat_hash_map.h"
-#include "core/base/name_pool.h"
-#include "core/base/size_outputs.h"
-#include "core/base/status.h"
+#include "base/name_pool.h"
+#include "base/size_outputs.h"
+#include "base/status.h"
+#include "core/ir/dialect.h"
 #include "core/ir/rewrite.h"
-#include "core/ops/op_def.h"
 
 namespace kerf {
 namespace {
@@ -13,22 +13,19 @@ namespace {
 class Lowerer {
  public:
   Lowerer(const Graph& source, ModelFormat format, size_t nodes)
-      : source_(source), format_(format) {
+      : source_(source),
+        dialect_(DialectOf(source)),
+        format_(format),
+        target_(dialect_.NewTarget(source, format)) {
     // Most ops become one or two, and have about one weight.
     target_.Reserve(2 * nodes, 4 * nodes);
     translated_.reserve(3 * nodes);
-    if (format != ModelFormat::kOnnx) return;
-    const auto imported = source.opsets().find("");
-    target_.SetOpset("", imported == source.opsets().end() ? ops::kOpset : imported->second);
   }
 
   absl::Status Add(const Node& node) {
-    std::vector<ValueId> results;
-    try {
-      results = format_ == ModelFormat::kOnnx && !source_.is_onnx() ? ToOnnx(node) : Copy(node);
-    } catch (const ops::OpError& error) {
-      return absl::UnimplementedError(error.what());
-    }
+    KERF_ASSIGN_OR_RETURN(
+        const std::vector<ValueId> results,
+        dialect_.Lower(source_, node, [this](ValueId id) { return Translate(id); }, target_));
     for (size_t i = 0; i < std::min(node.outputs.size(), results.size()); ++i) {
       translated_[node.outputs[i]] = results[i];
       Value& result = target_.value(results[i]);
@@ -63,33 +60,6 @@ class Lowerer {
   }
 
  private:
-  std::vector<ValueId> ToOnnx(const Node& node) {
-    ops::Lowering lowering(source_, node, target_, [this](ValueId id) { return Translate(id); });
-    const ops::OpDef& def = *ops::FindOp(node);
-    if (!def.any_dtype) lowering.RequireFloat(0);
-    return def.lower(lowering).ids;
-  }
-
-  std::vector<ValueId> Copy(const Node& node) {
-    Node copy = node;
-    copy.device.clear();
-    for (ValueId& input : copy.inputs) input = input == kNoValue ? kNoValue : Translate(input);
-    if (source_.is_onnx()) ImportOpsets(node);
-    std::vector<ValueId> outputs = target_.AddNode(std::move(copy), node.outputs.size()).outputs;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      target_.value(outputs[i]).role = source_.value(node.outputs[i]).role;
-    }
-    return outputs;
-  }
-
-  // Only those that are used, so that the source's other imports do not change a fingerprint.
-  void ImportOpsets(const Node& node) {
-    target_.SetOpset(node.domain, source_.opsets().at(node.domain));
-    for (const auto& [name, body] : node.bodies) {
-      for (const Node& inner : body->nodes()) ImportOpsets(inner);
-    }
-  }
-
   void CopyType(ValueId original, ValueId lowered) {
     target_.value(lowered).type = source_.value(original).type;
     target_.value(lowered).opaque_type = source_.value(original).opaque_type;
@@ -132,6 +102,7 @@ class Lowerer {
   }
 
   const Graph& source_;
+  const Dialect& dialect_;
   ModelFormat format_;
   Graph target_;
   absl::flat_hash_map<ValueId, ValueId> translated_;

@@ -1,7 +1,8 @@
 #include "core/passes/oracle.h"
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "absl/functional/function_ref.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/signature.h"
 #include "core/ir/text_form.h"
@@ -9,6 +10,17 @@
 #include "core/passes/lower.h"
 
 namespace kerf {
+namespace {
+
+absl::Status Memoized(const Backend& backend, std::string question,
+                      absl::FunctionRef<absl::Status()> ask) {
+  if (std::optional<absl::Status> known = backend.answers().Find(question)) return *known;
+  absl::Status answer = ask();
+  backend.answers().Add(std::move(question), answer);
+  return answer;
+}
+
+}  // namespace
 
 Digest StructureOf(const Graph& graph) { return Digest::Of(PrintAnonymized(graph)); }
 
@@ -23,14 +35,16 @@ absl::Status Oracle::Ask(int backend, const Graph& graph, const Digest& structur
     return Attribute(backend, Unsupported("a graph may have at most %d inputs, weights and outputs",
                                           target.traits.max_graph_tensors));
   }
-  std::string question = structure.hex() + target.mode();
-  std::optional<absl::Status> answer = target.backend->answers().Find(question);
-  if (!answer) {
-    answer = target.backend->Supports(
+  const auto ask = [&] {
+    return target.backend->Supports(
         WriteModel(Anonymized(target.traits.fixed_shapes ? AtBounds(graph) : graph)));
-    target.backend->answers().Add(std::move(question), *answer);
-  }
-  return Attribute(backend, *answer);
+  };
+  const auto ask_for_any_bounds = [&] {
+    if (!target.traits.ignores_bounds || target.traits.fixed_shapes) return ask();
+    return Memoized(*target.backend, Digest::Of(PrintAnonymizedWithoutBounds(graph)).hex(), ask);
+  };
+  return Attribute(backend,
+                   Memoized(*target.backend, structure.hex() + target.mode(), ask_for_any_bounds));
 }
 
 // Only a yes is kept by signature. A lowering's reason to give up has the net's own names in it.

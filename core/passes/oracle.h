@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/digest.h"
 #include "core/backend.h"
-#include "core/base/digest.h"
 #include "core/ir/graph.h"
 
 namespace kerf {

@@ -3,23 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
-#include "core/onnx/ops/rows.h"
-#include "core/ops/op_def.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "core/ir/dialect.h"
 
 namespace kerf {
 namespace {
-
-bool HasIndependentRows(const Graph& graph, const Node& node) {
-  if (graph.is_onnx()) return onnx_ops::HasIndependentRows(graph, node);
-  const ops::OpDef& def = *ops::FindOp(node);
-  try {
-    return def.rows_independent && def.rows_independent(ops::Op(graph, node));
-  } catch (const ops::OpError&) {
-    return false;
-  }
-}
 
 absl::Status CheckOnlyRowsVary(const Value& value) {
   if (!value.type) return Unsupported("%s has no shape", Quote(value.name));
@@ -62,7 +51,7 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
   const auto varies = [&](ValueId id) { return !graph.type(id).is_static(); };
   const auto has_rows = [&](ValueId id) { return varies(id) || HasFixedElements(graph.value(id)); };
   if (symbols.size() == 1 && std::ranges::any_of(node.reads(), varies) &&
-      std::ranges::all_of(results, has_rows) && HasIndependentRows(graph, node)) {
+      std::ranges::all_of(results, has_rows) && DialectOf(graph).HasIndependentRows(graph, node)) {
     return absl::OkStatus();
   }
   return Unsupported("padding would change an op that mixes rows");

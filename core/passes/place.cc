@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
-#include "core/ops/op_def.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "core/ir/dialect.h"
 #include "core/passes/lower.h"
 #include "core/passes/padding.h"
 
@@ -20,12 +20,8 @@ std::string WhyNotOffloadable(const Graph& graph, NodeId id, const PlacementRule
   if (rules.blocked[id]) return "it is on the blocklist";
   if (!node.pinned.empty()) return node.pinned;
   if (!rules.gaps.of_node[id].empty()) return rules.gaps.of_node[id];
-  if (const ops::OpDef* def = ops::FindOp(node)) {
-    if (!def->lower) return "kerf has no lowering for this op type";
-    if (def->is_lookup && !rules.offload_lookups) {
-      return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
-    }
-  }
+  if (std::string why = DialectOf(graph).WhyOnHost(node, rules.offload_lookups); !why.empty())
+    return why;
   for (const ValueId output : node.outputs) {
     const Value& value = graph.value(output);
     if (reads[output] > 0 && !value.has_type())
@@ -37,7 +33,7 @@ std::string WhyNotOffloadable(const Graph& graph, NodeId id, const PlacementRule
 
 absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const ValueId> results,
                          const BackendTraits& traits) {
-  if (graph.is_onnx() && traits.format != ModelFormat::kOnnx) {
+  if (!DialectOf(graph).LowersTo(traits.format)) {
     return Unsupported("it takes only Caffe2's ops");
   }
   if (!traits.op_types.empty() && !traits.op_types.contains(node.op)) {

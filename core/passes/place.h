@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
-#include "core/passes/infer_shapes.h"
 #include "core/passes/oracle.h"
+#include "core/passes/shape_gaps.h"
 
 namespace kerf {
 

@@ -1,9 +1,9 @@
 #include "core/passes/plan.h"
 
 #include "absl/strings/str_cat.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/signature.h"
 #include "core/passes/cut.h"
 

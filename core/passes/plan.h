@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/base/digest.h"
+#include "base/digest.h"
 #include "core/ir/graph.h"
 #include "core/passes/edges.h"
 #include "core/passes/estimate.h"

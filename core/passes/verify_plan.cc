@@ -1,5 +1,5 @@
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/ir/verify.h"
 #include "core/passes/plan.h"
 

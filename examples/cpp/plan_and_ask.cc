@@ -7,7 +7,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "client/client.h"
+#include "client/api/client.h"
 #include "core/transform.h"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "core/base/status.h"
+#include "base/status.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/decode.h"

@@ -1,8 +1,8 @@
 #include "server/rpc/decode.h"
 
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::calls {

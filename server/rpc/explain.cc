@@ -1,7 +1,7 @@
 #include "server/rpc/explain.h"
 
 #include "absl/container/flat_hash_set.h"
-#include "core/base/text.h"
+#include "base/text.h"
 #include "core/passes/explain.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/report.h"

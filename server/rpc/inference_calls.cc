@@ -2,8 +2,8 @@
 #include <deque>
 #include <utility>
 
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "inference/inference.pb.h"
 #include "server/rpc/calls.h"
 

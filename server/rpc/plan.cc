@@ -1,8 +1,8 @@
 #include "server/rpc/plan.h"
 
 #include "backends/onnxifi/loader.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/convert.h"
 #include "core/transform.h"
 #include "kerf/v1/compiler.pb.h"
@@ -38,7 +38,7 @@ absl::StatusOr<Planned> Convert(const SerializedNet& net, const TransformOptions
 
 absl::StatusOr<Planned> Explain(const SerializedNet& net, const TransformOptions& options,
                                 Backends backends, v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(const Transformed result, Rehearse(net, options, backends));
+  KERF_ASSIGN_OR_RETURN(const Transformed result, PlanOnly(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   ReportExplanation(result, *response.mutable_report());

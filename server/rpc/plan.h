@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/cancel.h"
 #include "core/backend.h"
-#include "core/base/cancel.h"
 #include "core/pass_clock.h"
 #include "server/config.h"
 #include "server/registry.h"

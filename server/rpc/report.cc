@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/base/text.h"
+#include "base/text.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::calls {

@@ -7,15 +7,15 @@
 #include <set>
 #include <thread>
 
-#include "core/base/address.h"
-#include "core/base/limits.h"
-#include "core/base/mutex.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/address.h"
+#include "base/files.h"
+#include "base/limits.h"
+#include "base/mutex.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "grpc/health/v1/health.pb.h"
 #include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
-#include "server/files.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/serve.h"
 

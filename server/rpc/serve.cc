@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/stopwatch.h"
+#include "base/text.h"
 #include "server/log.h"
-#include "server/stopwatch.h"
 
 namespace kerf::calls {
 namespace {

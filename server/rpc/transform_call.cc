@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/base/status.h"
+#include "base/status.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/plan.h"

@@ -19,8 +19,8 @@
 
 #include <ranges>
 
-#include "core/base/status.h"
-#include "server/parallel.h"
+#include "base/parallel.h"
+#include "base/status.h"
 
 namespace kerf {
 namespace {

@@ -4,9 +4,9 @@
 #include <ranges>
 #include <set>
 
-#include "core/base/status.h"
+#include "base/parallel.h"
+#include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
-#include "server/parallel.h"
 
 namespace kerf {
 namespace {

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
+#include "base/status.h"
 
 namespace kerf {
 namespace {

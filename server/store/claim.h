@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "core/base/cancel.h"
-#include "core/base/mutex.h"
+#include "base/cancel.h"
+#include "base/mutex.h"
+#include "base/stopwatch.h"
 #include "server/repeater.h"
-#include "server/stopwatch.h"
 #include "server/store/bucket.h"
 
 namespace kerf {

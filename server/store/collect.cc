@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/base/status.h"
+#include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
 #include "server/store/artifacts.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/mutex.h"
+#include "base/mutex.h"
 #include "server/store/store.h"
 
 namespace kerf {

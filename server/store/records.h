@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/base/digest.h"
+#include "base/digest.h"
 
 namespace kerf::store::v1 {
 class Record;

@@ -4,10 +4,10 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
-#include "server/files.h"
+#include "base/files.h"
+#include "base/parallel.h"
+#include "base/status.h"
 #include "server/log.h"
-#include "server/parallel.h"
 
 namespace kerf {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/digest.h"
+#include "base/digest.h"
 #include "server/store/bucket.h"
 #include "server/store/claim.h"
 

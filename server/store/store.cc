@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "core/base/status.h"
+#include "base/parallel.h"
+#include "base/status.h"
 #include "server/log.h"
-#include "server/parallel.h"
 
 namespace kerf {
 

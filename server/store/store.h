@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/base/digest.h"
-#include "server/files.h"
+#include "base/digest.h"
+#include "base/files.h"
 #include "server/store/records.h"
 #include "server/store/remote.h"
 #include "server/store/volume.h"

@@ -1,8 +1,8 @@
 #include "server/store/sweep.h"
 
-#include "core/base/status.h"
+#include "base/parallel.h"
+#include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
-#include "server/parallel.h"
 #include "server/store/artifacts.h"
 
 namespace kerf {

@@ -4,9 +4,9 @@
 #include <sys/file.h>
 
 #include "absl/strings/strip.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
-#include "server/files.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/base/file_descriptor.h"
-#include "core/base/mutex.h"
+#include "base/file_descriptor.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/base/file_descriptor.h"
-#include "core/base/mutex.h"
+#include "base/file_descriptor.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

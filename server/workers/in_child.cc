@@ -1,7 +1,7 @@
 #include <atomic>
 #include <shared_mutex>
 
-#include "core/base/status.h"
+#include "base/status.h"
 #include "core/ir/signature.h"
 #include "server/log.h"
 #include "server/workers/host.h"

@@ -1,6 +1,6 @@
 #include "backends/onnxifi/loader.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "server/log.h"
 #include "server/store/artifacts.h"
 #include "server/store/watcher.h"

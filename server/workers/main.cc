@@ -7,10 +7,10 @@
 #include <map>
 
 #include "backends/onnxifi/loader.h"
-#include "core/base/mutex.h"
-#include "core/base/status.h"
+#include "base/files.h"
+#include "base/mutex.h"
+#include "base/status.h"
 #include "core/model.h"
-#include "server/files.h"
 #include "server/rpc/plan.h"
 #include "server/workers/protocol.h"
 

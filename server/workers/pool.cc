@@ -1,6 +1,6 @@
 #include "server/workers/pool.h"
 
-#include "core/base/status.h"
+#include "base/status.h"
 
 namespace kerf {
 

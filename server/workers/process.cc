@@ -11,8 +11,8 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 
 namespace kerf {
 namespace {

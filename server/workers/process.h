@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/base/cancel.h"
-#include "core/base/file_descriptor.h"
-#include "core/base/mutex.h"
+#include "base/cancel.h"
+#include "base/file_descriptor.h"
+#include "base/mutex.h"
 
 namespace kerf {
 

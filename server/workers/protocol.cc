@@ -1,6 +1,6 @@
 #include "server/workers/protocol.h"
 
-#include "core/base/status.h"
+#include "base/status.h"
 #include "core/model.h"
 
 namespace kerf {

@@ -1,8 +1,8 @@
-#include "core/base/address.h"
-#include "core/base/digest.h"
-#include "core/base/dtype.h"
-#include "core/base/name_pool.h"
-#include "core/base/text.h"
+#include "base/address.h"
+#include "base/digest.h"
+#include "base/dtype.h"
+#include "base/name_pool.h"
+#include "base/text.h"
 #include "tests/unit/testing.h"
 
 namespace kerf {

@@ -30,8 +30,9 @@ TEST(EstimateTest, AProductCountsItsMultipliesAndAddsInBothFormats) {
 }
 
 TEST(EstimateTest, AConvolutionCountsOnlyItsGroupsChannels) {
-  for (const char* op : {"caffe2::Conv", "caffe2::Int8Conv", "Conv"}) {
-    EXPECT_EQ(WorkOfLastOp(absl::StrCat("input %x: float32[1,8,6,6]\nweight %w: float32[4,2,3,3]\n"
+  for (const std::string_view op : {"caffe2::Conv", "caffe2::Int8Conv", "Conv"}) {
+    EXPECT_EQ(WorkOfLastOp(absl::StrCat(op == "Conv" ? "opset \"\" 17\n" : "",
+                                        "input %x: float32[1,8,6,6]\nweight %w: float32[4,2,3,3]\n"
                                         "%y: float32[1,4,4,4] = ",
                                         op, "(%x, %w) {group=4}"))
                   .most,
@@ -40,7 +41,7 @@ TEST(EstimateTest, AConvolutionCountsOnlyItsGroupsChannels) {
 }
 
 TEST(EstimateTest, ARecurrentOpCountsEveryGate) {
-  EXPECT_EQ(WorkOfLastOp("input %x: float32[7,1,5]\nweight %w: float32[1,12,5]\n"
+  EXPECT_EQ(WorkOfLastOp("opset \"\" 17\ninput %x: float32[7,1,5]\nweight %w: float32[1,12,5]\n"
                          "weight %r: float32[1,12,3]\n%y: float32[7,1,1,3] = LSTM(%x, %w, %r)")
                 .most,
             2 * 7 * 12 * (5 + 3));

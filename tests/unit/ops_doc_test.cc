@@ -2,11 +2,11 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "core/ops/op_def.h"
-#include "server/files.h"
+#include "base/files.h"
+#include "core/caffe2/ops/op_def.h"
 #include "tests/unit/testing.h"
 
-namespace kerf::ops {
+namespace kerf::caffe2_ops {
 namespace {
 
 // All of docs/ops.md after this line comes from the op table.
@@ -39,4 +39,4 @@ TEST(OpsDocTest, MatchesTheOpTable) {
 }
 
 }  // namespace
-}  // namespace kerf::ops
+}  // namespace kerf::caffe2_ops

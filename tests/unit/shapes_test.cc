@@ -1,5 +1,5 @@
+#include "core/caffe2/infer_shapes.h"
 #include "core/ir/text_form.h"
-#include "core/passes/infer_shapes.h"
 #include "tests/unit/testing.h"
 
 namespace kerf {

@@ -8,11 +8,11 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/output.h"
 #include "client/cli/program.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::cli {

@@ -2,12 +2,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/explain/drawing.h"
 #include "client/cli/explain/wording.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "core/base/text.h"
+#include "base/text.h"
 
 namespace kerf::cli {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/net_file.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
-#include "server/files.h"
 
 namespace kerf::cli {
 namespace {

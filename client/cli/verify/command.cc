@@ -4,14 +4,14 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
 #include "client/cli/session.h"
 #include "client/cli/verify/compare.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/text.h"
 #include "client/cli/verify/arrays.h"
-#include "core/base/text.h"
 
 namespace kerf::cli {
 namespace {

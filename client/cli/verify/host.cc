@@ -3,13 +3,13 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "base/json.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/api/credentials.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/program.h"
-#include "client/credentials.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
 #include "server/config.h"
-#include "server/json.h"
 
 namespace kerf::cli {
 namespace {

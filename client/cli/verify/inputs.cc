@@ -8,11 +8,11 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/suggest.h"
 #include "client/cli/output.h"
 #include "client/cli/verify/arrays.h"
-#include "core/base/limits.h"
-#include "core/base/status.h"
-#include "core/base/suggest.h"
 
 namespace kerf::cli {
 namespace {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/ops/op.h"
-
 namespace kerf::onnx_ops {
 namespace {
 
@@ -24,7 +22,7 @@ const Shape& DimsOf(const Graph& graph, std::span<const ValueId> values, size_t 
 }
 
 // The size of a filter, or of one direction's matrices.
-Dim SizeOfRow(const Shape& dims) { return dims.empty() ? 0 : ops::SizeFrom(dims, 1); }
+Dim SizeOfRow(const Shape& dims) { return dims.empty() ? 0 : SizeFrom(dims, 1); }
 
 }  // namespace
 

@@ -4,7 +4,7 @@
 
 namespace kerf::onnx_ops {
 
-// As OpDef::depth, for an ONNX op.
+// As Dialect::DepthOf.
 Dim DepthOf(const Graph& graph, const Node& node);
 
 }  // namespace kerf::onnx_ops

@@ -4,7 +4,7 @@
 
 #include "core/backend.h"
 #include "core/onnx/types.h"
-#include "core/passes/infer_shapes.h"
+#include "core/passes/shape_gaps.h"
 
 namespace kerf::onnx_ops {
 

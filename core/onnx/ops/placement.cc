@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/text.h"
+#include "base/text.h"
 #include "core/onnx/ops/schemas.h"
 
 namespace kerf::onnx_ops {

@@ -4,8 +4,8 @@
 #include <deque>
 
 #include "absl/strings/str_cat.h"
-#include "core/base/status.h"
-#include "core/base/text.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "core/onnx/model.h"
 #include "core/onnx/ops/placement.h"
 #include "core/onnx/tensors.h"

@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/onnx/ops/rules.h"
-#include "core/ops/op.h"
 
 namespace kerf::onnx_ops {
 namespace {
@@ -16,8 +15,6 @@ Shape SizesOf(const Op& op, const Numbers& numbers) {
   for (const Number& number : numbers) dims.push_back(op.symbols().SizeOf(number));
   return dims;
 }
-
-using ops::With;
 
 Number RoundedUp(const Number& number) { return number.Rounded(std::ceil); }
 

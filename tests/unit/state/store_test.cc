@@ -1,7 +1,7 @@
 #include <fstream>
 #include <future>
 
-#include "core/base/status.h"
+#include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
 #include "server/store/artifacts.h"
 #include "server/store/collect.h"

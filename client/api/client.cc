@@ -1,0 +1,220 @@
+#include "client/api/client.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "base/address.h"
+#include "base/limits.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "kerf/v1/compiler.grpc.pb.h"
+
+namespace kerf {
+namespace {
+
+using Stub = v1::CompilerService::Stub;
+
+// A transform may compile for minutes, so calls have no deadline. Pings find a dead server.
+constexpr int kPingMilliseconds = 10'000;
+
+// For a kerfd that was started just before the client.
+constexpr std::chrono::seconds kStartUp(1);
+constexpr std::chrono::milliseconds kPause(100);
+
+// kerfd ends its own errors with the id under which it logged them.
+bool IsFromKerfd(std::string_view message) { return absl::StrContains(message, " (request "); }
+
+absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
+  const auto code = static_cast<absl::StatusCode>(status.error_code());
+  std::string message = Printable(status.error_message());
+  if (message.find("larger than max") != std::string::npos) message += " (limits.net_bytes)";
+  // A proxy resets the stream of a replica that has died.
+  const bool away =
+      code == absl::StatusCode::kUnavailable || absl::StrContains(message, "RST_STREAM");
+  if (!away || IsFromKerfd(message)) return {code, message};
+  // gRPC's text is a chain of causes, and the last is the one that helps.
+  if (const size_t colon = message.rfind(": "); colon != std::string::npos)
+    message.erase(0, colon + 2);
+  return Error(
+      absl::StatusCode::kUnavailable,
+      "cannot reach kerfd at %s: %s; start kerfd, or check the address and the KERF_TLS variables",
+      Printable(address), message);
+}
+
+absl::StatusOr<std::string> ReadPem(const char* variable, const std::string& path) {
+  if (path.empty()) return "";
+  std::ostringstream text;
+  if (text << std::ifstream(path).rdbuf()) return text.str();
+  return Invalid("%s, %s, cannot be read", variable, Quote(path));
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ChannelCredentials(
+    const Credentials& credentials) {
+  if (!credentials.uses_tls()) return grpc::InsecureChannelCredentials();
+  grpc::SslCredentialsOptions pem;
+  KERF_ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem("KERF_TLS_CA", credentials.ca));
+  KERF_ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem("KERF_TLS_CERT", credentials.certificate));
+  KERF_ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem("KERF_TLS_KEY", credentials.key));
+  return grpc::SslCredentials(pem);
+}
+
+}  // namespace
+
+void Client::AddHeaders(grpc::ClientContext& context, std::string_view affinity) const {
+  if (!affinity.empty())
+    context.AddMetadata("kerf-affinity", PercentEncode(affinity.substr(0, kMaxIdBytes)));
+  if (!authorization_.empty()) context.AddMetadata("authorization", authorization_);
+}
+
+template <typename Method, typename Request, typename Response>
+absl::StatusOr<Response> Client::Unary(Method method, const Request& request, Response response,
+                                       std::string_view affinity) const {
+  grpc::ClientContext context;
+  AddHeaders(context, affinity);
+  KERF_RETURN_IF_ERROR(FromGrpc((Stub(channel_).*method)(&context, request, &response), address_));
+  return response;
+}
+
+template <typename Attempt>
+auto Client::Retry(Attempt attempt) const {
+  using Clock = std::chrono::steady_clock;
+  const bool reached =
+      timeout_ && channel_->WaitForConnected(std::chrono::system_clock::now() + kStartUp);
+  auto result = attempt();
+  if (!reached) return result;
+  const Clock::time_point deadline = Clock::now() + *timeout_;
+  for (auto pause = kPause; absl::IsUnavailable(result.status()) && Clock::now() < deadline;
+       pause = std::min(2 * pause, 10 * kPause)) {
+    std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));
+    result = attempt();
+  }
+  return result;
+}
+
+WeightReader WeightReader::Of(std::string_view bytes) {
+  return {bytes.size(), [bytes](uint64_t offset, size_t size) {
+            return std::string(bytes.substr(offset, size));
+          }};
+}
+
+absl::Status WeightReader::ForEachPiece(
+    const std::function<absl::Status(std::string)>& consume) const {
+  for (uint64_t at = 0; at == 0 || at < size; at += kUploadPieceBytes) {
+    KERF_ASSIGN_OR_RETURN(std::string piece,
+                          read(at, std::min<uint64_t>(size - at, kUploadPieceBytes)));
+    KERF_RETURN_IF_ERROR(consume(std::move(piece)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Client> Client::For(const std::string& address, const Credentials& credentials,
+                                   std::chrono::milliseconds timeout) {
+  if (!IsWellFormedAddress(address)) {
+    return Invalid("the server's address, %s, must be HOST:PORT or unix:PATH", Quote(address));
+  }
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kPause.count());
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 10 * kPause.count());
+  // The libraries connect directly, and both must reach the same server.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const std::string target = IsUnixAddress(address) ? address : "dns:///" + address;
+  if (IsUnixAddress(address)) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, HostOf(address));
+  KERF_ASSIGN_OR_RETURN(const auto transport, ChannelCredentials(credentials));
+  Client client(grpc::CreateCustomChannel(target, transport, arguments), address,
+                credentials.authorization);
+  client.timeout_ = timeout;
+  return client;
+}
+
+Client::Client(std::shared_ptr<grpc::Channel> channel, std::string address,
+               std::string authorization)
+    : channel_(std::move(channel)),
+      address_(std::move(address)),
+      authorization_(std::move(authorization)) {}
+
+absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformRequest& request) const {
+  if (const size_t size = request.ByteSizeLong(); size > kMaxMessageBytes) {
+    return Invalid(
+        "the net has %d bytes; the limit is %d, so keep its weights in an init net or in "
+        "initializers",
+        size, kMaxMessageBytes);
+  }
+  return Retry([&] {
+    return Unary(&Stub::Transform, request, v1::TransformResponse(),
+                 request.affinity().empty() ? request.model_id() : request.affinity());
+  });
+}
+
+absl::StatusOr<int64_t> Client::UploadWeights(const WeightReaders& weights,
+                                              std::string_view affinity,
+                                              const UploadProgress& progress) const {
+  return Retry([&] { return UploadOnce(weights, affinity, progress); });
+}
+
+absl::StatusOr<int64_t> Client::UploadOnce(const WeightReaders& weights, std::string_view affinity,
+                                           const UploadProgress& progress) const {
+  v1::FindMissingWeightsRequest all;
+  for (const auto& [digest, reader] : weights) all.add_sha256(digest);
+  KERF_ASSIGN_OR_RETURN(
+      const v1::FindMissingWeightsResponse missing,
+      Unary(&Stub::FindMissingWeights, all, v1::FindMissingWeightsResponse(), affinity));
+  grpc::ClientContext context;
+  AddHeaders(context, affinity);
+  v1::UploadWeightsResponse response;
+  Stub stub(channel_);
+  const auto writer = stub.UploadWeights(&context, &response);
+  int64_t total = 0;
+  for (const std::string& digest : missing.sha256()) {
+    if (weights.contains(digest)) total += static_cast<int64_t>(weights.at(digest).size);
+  }
+  int64_t sent = 0;
+  absl::Status status;
+  for (const std::string& digest : missing.sha256()) {
+    const auto weight = weights.find(digest);
+    if (weight == weights.end() || !status.ok()) continue;
+    v1::UploadWeightsRequest piece;
+    piece.set_sha256(digest);
+    piece.set_size(weight->second.size);
+    status = weight->second.ForEachPiece([&](std::string data) {
+      sent += std::ssize(data);
+      if (progress) progress(sent, total);
+      piece.set_data(std::move(data));
+      // A failed write ends the stream, and Finish then says why.
+      return writer->Write(std::exchange(piece, {})) ? absl::OkStatus() : absl::AbortedError("");
+    });
+  }
+  writer->WritesDone();
+  const absl::Status answer = FromGrpc(writer->Finish(), address_);
+  KERF_RETURN_IF_ERROR(status.ok() || absl::IsAborted(status) ? answer : status);
+  return sent;
+}
+
+absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {
+  return Retry(
+      [&] { return Unary(&Stub::ListGraphs, v1::ListGraphsRequest(), v1::ListGraphsResponse()); });
+}
+
+absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
+  return Retry([&] {
+    return Unary(&Stub::ListBackends, v1::ListBackendsRequest(), v1::ListBackendsResponse());
+  });
+}
+
+absl::StatusOr<v1::DeleteModelResponse> Client::DeleteModel(
+    const v1::DeleteModelRequest& request) const {
+  return Unary(&Stub::DeleteModel, request, v1::DeleteModelResponse(), request.model_id());
+}
+
+absl::StatusOr<v1::CollectGarbageResponse> Client::CollectGarbage(
+    const v1::CollectGarbageRequest& request) const {
+  return Retry([&] { return Unary(&Stub::CollectGarbage, request, v1::CollectGarbageResponse()); });
+}
+
+}  // namespace kerf

@@ -1,0 +1,187 @@
+#include "client/transport/connection.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "base/address.h"
+
+namespace kerf::transport {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kLongestPoll(500);
+
+bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
+
+std::string MessageOrThrow(Http2Session::Stream& stream) {
+  if (stream.code != Code::kOk) throw stream.Failure();
+  std::optional<std::string> message = stream.TakeMessage();
+  if (!message) throw RpcError(Code::kInternal, "the server ended a call without an answer");
+  return *std::move(message);
+}
+
+}  // namespace
+
+Connection::Connection(const Settings& settings)
+    : timeout_(settings.timeout),
+      socket_(Connect(settings)),
+      wake_up_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
+      session_(IsUnixAddress(settings.address) ? "localhost" : settings.address,
+               settings.credentials),
+      read_buffer_(std::make_unique_for_overwrite<Buffer>()) {
+  if (wake_up_.get() < 0) throw RpcError(Code::kUnavailable, ErrnoText(errno));
+  if (settings.credentials.uses_tls()) tls_.emplace(settings);
+}
+
+bool Connection::IsUsable() {
+  if (abandoned_) return false;
+  const MutexLock lock(mutex_);
+  return !failure_ && session_.AcceptsCalls();
+}
+
+void Connection::Tend() {
+  const MutexLock lock(mutex_);
+  if (!polling_ && !failure_) Poll(milliseconds(0));
+}
+
+void Connection::Abandon() {
+  abandoned_ = true;
+  socket_.Close();
+  wake_up_.Close();
+}
+
+// A compile or a run may take any time, so what counts is silence: a live server answers a ping.
+void Connection::Wait(Clock::time_point since) {
+  const auto silence = Clock::now() - std::max(since, last_heard_);
+  if (silence > timeout_) Break(RpcError(Code::kSilent, "it has stopped answering"));
+  if (failure_) throw RpcError(*failure_);
+  if (silence > timeout_ / 4 && !std::exchange(pinged_, true)) {
+    session_.Ping();
+    Write();
+  }
+  if (polling_) {
+    progress_.wait(mutex_);
+  } else {
+    Poll(std::clamp(timeout_ / 4, milliseconds(1), kLongestPoll));
+  }
+}
+
+void Connection::Poll(milliseconds limit) {
+  const auto events = static_cast<int16_t>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
+  std::array<pollfd, 2> watched{{{socket_.get(), events, 0}, {wake_up_.get(), POLLIN, 0}}};
+  polling_ = true;
+  mutex_.unlock();
+  poll(watched.data(), watched.size(), static_cast<int>(limit.count()));
+  mutex_.lock();
+  polling_ = false;
+  if (eventfd_t ignored = 0; watched[1].revents != 0) eventfd_read(wake_up_.get(), &ignored);
+  if (watched[0].revents != 0) Read();
+  Write();
+  progress_.notify_all();
+}
+
+void Connection::Read() {
+  const ssize_t size = recv(socket_.get(), read_buffer_->data(), read_buffer_->size(), 0);
+  if (size < 0 && WouldBlock()) return;
+  if (size <= 0) {
+    Break(RpcError(Code::kUnavailable, size == 0 ? "it closed the connection" : ErrnoText(errno)));
+    return;
+  }
+  last_heard_ = Clock::now();
+  pinged_ = false;
+  try {
+    const std::string_view received(read_buffer_->data(), size);
+    session_.Consume(tls_ ? std::string_view(tls_->Decrypt(received)) : received);
+  } catch (const RpcError& error) {
+    Break(error);
+  }
+}
+
+void Connection::Produce() {
+  if (!tls_) {
+    session_.Produce(unsent_, kBufferSize);
+    return;
+  }
+  std::string plain;
+  if (tls_->is_ready() && unsent_.size() < kBufferSize) session_.Produce(plain, kBufferSize);
+  tls_->Encrypt(plain, unsent_);
+}
+
+void Connection::Write() {
+  try {
+    while (!failure_) {
+      Produce();
+      if (unsent_.empty()) return;
+      const ssize_t size = send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
+      if (size < 0 && !WouldBlock()) throw RpcError(Code::kUnavailable, ErrnoText(errno));
+      if (size < 0) break;
+      unsent_.erase(0, size);
+    }
+  } catch (const RpcError& error) {
+    Break(error);
+  }
+  if (polling_) eventfd_write(wake_up_.get(), 1);
+}
+
+void Connection::Break(const RpcError& error) {
+  if (!failure_) failure_ = error;
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+Call::Call(std::shared_ptr<Connection> connection, std::string_view method,
+           std::string_view affinity)
+    : connection_(std::move(connection)) {
+  const MutexLock lock(connection_->mutex_);
+  id_ = connection_->session_.Open(method, affinity);
+}
+
+Call::~Call() {
+  if (connection_->abandoned_) return;
+  const MutexLock lock(connection_->mutex_);
+  connection_->session_.Forget(id_);
+  connection_->Write();
+}
+
+void Call::Send(Outgoing message, bool last) {
+  const auto since = Connection::Clock::now();
+  const MutexLock lock(connection_->mutex_);
+  const Http2Session::Stream& stream = connection_->session_.stream(id_);
+  while (stream.sending() && !stream.closed) connection_->Wait(since);
+  if (stream.closed) throw stream.Failure();
+  connection_->session_.Queue(id_, std::move(message), last);
+  connection_->Write();
+}
+
+std::string Call::Receive() {
+  const auto since = Connection::Clock::now();
+  const MutexLock lock(connection_->mutex_);
+  Http2Session::Stream& stream = connection_->session_.stream(id_);
+  while (true) {
+    if (std::optional<std::string> message = stream.TakeMessage()) return *std::move(message);
+    if (stream.closed) return MessageOrThrow(stream);
+    connection_->Wait(since);
+  }
+}
+
+std::string Call::Finish() {
+  const auto since = Connection::Clock::now();
+  const MutexLock lock(connection_->mutex_);
+  Http2Session::Stream& stream = connection_->session_.stream(id_);
+  while (!stream.closed) connection_->Wait(since);
+  return MessageOrThrow(stream);
+}
+
+bool Call::IsOpen() const {
+  if (connection_->abandoned_) return false;
+  const MutexLock lock(connection_->mutex_);
+  return !connection_->failure_ && !connection_->session_.stream(id_).closed;
+}
+
+}  // namespace kerf::transport

@@ -1,0 +1,51 @@
+#include "client/transport/socket.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <system_error>
+
+#include "base/address.h"
+#include "client/transport/rpc_error.h"
+
+namespace kerf::transport {
+namespace {
+
+// Returns 0 or an errno value.
+int ConnectTo(int fd, const SocketAddress& address, std::chrono::milliseconds timeout) {
+  if (connect(fd, address.get(), address.size) == 0) return 0;
+  if (errno != EINPROGRESS) return errno;
+  pollfd waiting{.fd = fd, .events = POLLOUT};
+  const int ready =
+      poll(&waiting, 1, static_cast<int>(std::min<int64_t>(timeout.count(), INT_MAX)));
+  if (ready <= 0) return ready == 0 ? ETIMEDOUT : errno;
+  int error = 0;
+  socklen_t size = sizeof(error);
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+}  // namespace
+
+FileDescriptor Connect(const Settings& settings) {
+  std::string failure = "its host name does not resolve";
+  for (const SocketAddress& address : Resolve(settings.address)) {
+    FileDescriptor fd(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const int error = fd.get() < 0 ? errno : ConnectTo(fd.get(), address, settings.timeout);
+    if (error == 0) {
+      const int on = 1;
+      setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      return fd;
+    }
+    failure = ErrnoText(error);
+  }
+  throw RpcError(Code::kUnavailable, failure);
+}
+
+std::string ErrnoText(int error) { return std::generic_category().message(error); }
+
+}  // namespace kerf::transport

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "base/file_descriptor.h"
+#include "client/transport/settings.h"
+
+namespace kerf::transport {
+
+// A connected socket that does not block. Throws an UNAVAILABLE RpcError.
+FileDescriptor Connect(const Settings& settings);
+
+std::string ErrnoText(int error);
+
+}  // namespace kerf::transport

@@ -1,0 +1,72 @@
+#include "core/caffe2/dialect.h"
+
+#include "core/caffe2/ops/op_def.h"
+
+namespace kerf {
+namespace {
+
+using caffe2_ops::FindOp;
+using caffe2_ops::OpDef;
+using caffe2_ops::OpError;
+
+class Caffe2Ops final : public Dialect {
+ public:
+  ModelFormat format() const override { return ModelFormat::kNetDef; }
+  bool LowersTo(ModelFormat /*target*/) const override { return true; }
+  bool needs_held_weights() const override { return false; }
+
+  std::string WhyOnHost(const Node& node, bool offload_lookups) const override {
+    const OpDef* def = FindOp(node);
+    if (def == nullptr || !def->lower) return "kerf has no lowering for this op type";
+    if (def->is_lookup && !offload_lookups)
+      return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
+    return "";
+  }
+
+  Dim DepthOf(const Graph& graph, const Node& node) const override {
+    const OpDef* def = FindOp(node);
+    try {
+      return def != nullptr && def->depth ? def->depth(caffe2_ops::Op(graph, node)) : 0;
+    } catch (const OpError&) {
+      return 0;  // The output's type is from a hint.
+    }
+  }
+
+  bool HasIndependentRows(const Graph& graph, const Node& node) const override {
+    const OpDef& def = *FindOp(node);
+    try {
+      return def.rows_independent && def.rows_independent(caffe2_ops::Op(graph, node));
+    } catch (const OpError&) {
+      return false;
+    }
+  }
+
+  Graph NewTarget(const Graph& /*source*/, ModelFormat target) const override {
+    Graph graph;
+    if (target == ModelFormat::kOnnx) graph.SetOpset("", caffe2_ops::kOpset);
+    return graph;
+  }
+
+  absl::StatusOr<std::vector<ValueId>> Lower(const Graph& source, const Node& node,
+                                             const Translate& translate,
+                                             Graph& target) const override {
+    if (!target.is_onnx()) return Copy(source, node, translate, target);
+    try {
+      caffe2_ops::Lowering lowering(source, node, target, translate);
+      const OpDef& def = *FindOp(node);
+      if (!def.any_dtype) lowering.RequireFloat(0);
+      return def.lower(lowering).ids;
+    } catch (const OpError& error) {
+      return absl::UnimplementedError(error.what());
+    }
+  }
+};
+
+}  // namespace
+
+const Dialect& Caffe2Dialect() {
+  static const Caffe2Ops kDialect;
+  return kDialect;
+}
+
+}  // namespace kerf

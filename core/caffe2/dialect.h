@@ -1,0 +1,9 @@
+#pragma once
+
+#include "core/ir/dialect.h"
+
+namespace kerf {
+
+const Dialect& Caffe2Dialect();
+
+}  // namespace kerf

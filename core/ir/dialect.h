@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/backend.h"
+#include "core/ir/graph.h"
+
+namespace kerf {
+
+// All that the passes need to know of one format's ops, so that they know no format themselves.
+class Dialect {
+ public:
+  // Gives the value of a lowered graph that stands for one of its source.
+  using Translate = std::function<ValueId(ValueId)>;
+
+  virtual ~Dialect() = default;
+
+  virtual ModelFormat format() const = 0;
+  virtual bool LowersTo(ModelFormat target) const = 0;
+  // Whether a host of this format has no way to pass weights to an Onnxifi op.
+  virtual bool needs_held_weights() const = 0;
+
+  // Why no backend is asked about an op of this type. Empty if they are.
+  virtual std::string WhyOnHost(const Node& node, bool offload_lookups) const = 0;
+  // For matrix products and convolutions: how many products go into each element of the first
+  // output, which has a type. Otherwise 0.
+  virtual Dim DepthOf(const Graph& graph, const Node& node) const = 0;
+  // For an op of whose tensors only first dimensions vary: whether each row of its outputs depends
+  // on no other row, and rows of zeros are valid input, so that padding is harmless.
+  virtual bool HasIndependentRows(const Graph& graph, const Node& node) const = 0;
+
+  // An empty graph in `target`'s format, for nodes of `source`.
+  virtual Graph NewTarget(const Graph& source, ModelFormat target) const = 0;
+  // Appends what computes the node's outputs to such a graph, and returns those. UNIMPLEMENTED if
+  // it gives up.
+  virtual absl::StatusOr<std::vector<ValueId>> Lower(const Graph& source, const Node& node,
+                                                     const Translate& translate,
+                                                     Graph& target) const = 0;
+
+ protected:
+  // Lower, for a target that has the op itself.
+  static std::vector<ValueId> Copy(const Graph& source, const Node& node,
+                                   const Translate& translate, Graph& target);
+};
+
+// Defined in core/model.cc, where the formats meet.
+const Dialect& DialectOf(const Graph& graph);
+
+}  // namespace kerf

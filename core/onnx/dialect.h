@@ -1,0 +1,9 @@
+#pragma once
+
+#include "core/ir/dialect.h"
+
+namespace kerf {
+
+const Dialect& OnnxDialect();
+
+}  // namespace kerf
