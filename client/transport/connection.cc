@@ -16,7 +16,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kLongestPoll(500);
+constexpr milliseconds kMaxPollInterval(500);
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
@@ -46,12 +46,12 @@ bool Connection::IsUsable() {
   return !failure_ && session_.AcceptsCalls();
 }
 
-void Connection::Tend() {
+void Connection::PollIfIdle() {
   const MutexLock lock(mutex_);
   if (!polling_ && !failure_) Poll(milliseconds(0));
 }
 
-void Connection::Abandon() {
+void Connection::AbandonAfterFork() {
   abandoned_ = true;
   socket_.Close();
   wake_up_.Close();
@@ -59,17 +59,17 @@ void Connection::Abandon() {
 
 // A compile or a run may take any time, so what counts is silence: a live server answers a ping.
 void Connection::Wait(Clock::time_point since) {
-  const auto silence = Clock::now() - std::max(since, last_heard_);
-  if (silence > timeout_) Break(RpcError(Code::kSilent, "it has stopped answering"));
+  const auto silence = Clock::now() - std::max(since, last_received_);
+  if (silence > timeout_) Fail(RpcError(Code::kKeepaliveTimeout, "it has stopped answering"));
   if (failure_) throw RpcError(*failure_);
-  if (silence > timeout_ / 4 && !std::exchange(pinged_, true)) {
+  if (silence > timeout_ / 4 && !std::exchange(ping_outstanding_, true)) {
     session_.Ping();
     Write();
   }
   if (polling_) {
     progress_.wait(mutex_);
   } else {
-    Poll(std::clamp(timeout_ / 4, milliseconds(1), kLongestPoll));
+    Poll(std::clamp(timeout_ / 4, milliseconds(1), kMaxPollInterval));
   }
 }
 
@@ -91,16 +91,16 @@ void Connection::Read() {
   const ssize_t size = recv(socket_.get(), read_buffer_->data(), read_buffer_->size(), 0);
   if (size < 0 && WouldBlock()) return;
   if (size <= 0) {
-    Break(RpcError(Code::kUnavailable, size == 0 ? "it closed the connection" : ErrnoText(errno)));
+    Fail(RpcError(Code::kUnavailable, size == 0 ? "it closed the connection" : ErrnoText(errno)));
     return;
   }
-  last_heard_ = Clock::now();
-  pinged_ = false;
+  last_received_ = Clock::now();
+  ping_outstanding_ = false;
   try {
     const std::string_view received(read_buffer_->data(), size);
     session_.Consume(tls_ ? std::string_view(tls_->Decrypt(received)) : received);
   } catch (const RpcError& error) {
-    Break(error);
+    Fail(error);
   }
 }
 
@@ -125,12 +125,12 @@ void Connection::Write() {
       unsent_.erase(0, size);
     }
   } catch (const RpcError& error) {
-    Break(error);
+    Fail(error);
   }
   if (polling_) eventfd_write(wake_up_.get(), 1);
 }
 
-void Connection::Break(const RpcError& error) {
+void Connection::Fail(const RpcError& error) {
   if (!failure_) failure_ = error;
   shutdown(socket_.get(), SHUT_RDWR);
 }
@@ -145,7 +145,7 @@ Call::Call(std::shared_ptr<Connection> connection, std::string_view method,
 Call::~Call() {
   if (connection_->abandoned_) return;
   const MutexLock lock(connection_->mutex_);
-  connection_->session_.Forget(id_);
+  connection_->session_.Close(id_);
   connection_->Write();
 }
 

@@ -25,10 +25,10 @@ class Connection {
   // Whether a new call could go through.
   bool IsUsable() KERF_EXCLUDES(mutex_);
   // Answers the server's pings and notices a hang-up while nobody is waiting. Does not block.
-  void Tend() KERF_EXCLUDES(mutex_);
+  void PollIfIdle() KERF_EXCLUDES(mutex_);
   // For a forked child, where the socket is the parent's and the lock may be held forever. After
   // this the connection's calls are dead, and it must never be destroyed.
-  void Abandon();
+  void AbandonAfterFork();
 
  private:
   friend class Call;
@@ -42,7 +42,7 @@ class Connection {
   void Read() KERF_REQUIRES(mutex_);
   void Produce() KERF_REQUIRES(mutex_);
   void Write() KERF_REQUIRES(mutex_);
-  void Break(const RpcError& error) KERF_REQUIRES(mutex_);
+  void Fail(const RpcError& error) KERF_REQUIRES(mutex_);
 
   const std::chrono::milliseconds timeout_;
   FileDescriptor socket_;
@@ -56,8 +56,8 @@ class Connection {
   std::string unsent_ KERF_GUARDED_BY(mutex_);
   std::unique_ptr<Buffer> read_buffer_ KERF_GUARDED_BY(mutex_);
   bool polling_ KERF_GUARDED_BY(mutex_) = false;
-  bool pinged_ KERF_GUARDED_BY(mutex_) = false;
-  Clock::time_point last_heard_ KERF_GUARDED_BY(mutex_);
+  bool ping_outstanding_ KERF_GUARDED_BY(mutex_) = false;
+  Clock::time_point last_received_ KERF_GUARDED_BY(mutex_);
   std::optional<RpcError> failure_ KERF_GUARDED_BY(mutex_);
 };
 

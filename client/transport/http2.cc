@@ -17,7 +17,7 @@ namespace {
 // A gRPC message starts with a compression flag and a big-endian size.
 constexpr size_t kPrefixSize = 5;
 // A peer that is not kerfd may send text, which reads as a huge size.
-constexpr uint32_t kMostReserved = 64 << 20;
+constexpr uint32_t kMaxReservedBytes = 64 << 20;
 constexpr uint32_t kMaxFrameSize = 1 << 20;
 
 std::string_view Text(const uint8_t* bytes, size_t size) {
@@ -85,9 +85,9 @@ struct Http2Session::Callbacks {
     return 0;
   }
 
-  static nghttp2_ssize Supply(nghttp2_session* /*session*/, int32_t id, uint8_t* buffer,
-                              size_t capacity, uint32_t* flags, nghttp2_data_source* /*source*/,
-                              void* self) {
+  static nghttp2_ssize OnReadBody(nghttp2_session* /*session*/, int32_t id, uint8_t* buffer,
+                                  size_t capacity, uint32_t* flags, nghttp2_data_source* /*source*/,
+                                  void* self) {
     Stream* stream = Find(self, id);
     if (stream == nullptr || !stream->sending()) return NGHTTP2_ERR_DEFERRED;
     const size_t size = stream->outgoing.TakeInto({reinterpret_cast<char*>(buffer), capacity});
@@ -105,7 +105,7 @@ void Http2Session::Stream::Receive(std::string_view bytes) {
   while (fill(prefix, kPrefixSize)) {
     uint32_t size = 0;
     std::memcpy(&size, prefix.data() + 1, sizeof(size));
-    incoming.reserve(std::min(ntohl(size), kMostReserved));
+    incoming.reserve(std::min(ntohl(size), kMaxReservedBytes));
     if (!fill(incoming, ntohl(size))) return;
     arrived.push_back(std::exchange(incoming, {}));
     prefix.clear();
@@ -156,7 +156,7 @@ int32_t Http2Session::Open(std::string_view method, std::string_view affinity) {
                          Header("kerf-affinity", affinity)};
   if (!credentials_.authorization.empty())
     headers.push_back(Header("authorization", credentials_.authorization));
-  const nghttp2_data_provider2 body{.read_callback = Callbacks::Supply};
+  const nghttp2_data_provider2 body{.read_callback = Callbacks::OnReadBody};
   const int32_t id = Checked(nghttp2_submit_request2(session_.get(), nullptr, headers.data(),
                                                      headers.size(), &body, nullptr));
   streams_.try_emplace(id);
@@ -172,7 +172,7 @@ void Http2Session::Queue(int32_t id, Outgoing message, bool last) {
   nghttp2_session_resume_data(session_.get(), id);  // Fails harmlessly if it was not waiting.
 }
 
-void Http2Session::Forget(int32_t id) {
+void Http2Session::Close(int32_t id) {
   const Stream& call = stream(id);
   if (!call.closed || call.sending() || !call.last_outgoing) {
     nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);

@@ -47,10 +47,10 @@ class Http2Session {
   // The stream must not be sending.
   void Queue(int32_t id, Outgoing message, bool last);
   // Cancels the call if it is still open.
-  void Forget(int32_t id);
+  void Close(int32_t id);
   void Ping();
 
-  // False once the server has said goodbye.
+  // False once the server has sent GOAWAY.
   bool AcceptsCalls() const;
 
   // These throw if the peer breaks the protocol.

@@ -9,16 +9,16 @@
 namespace kerf::transport {
 namespace {
 
-constexpr auto kTendingInterval = std::chrono::seconds(1);
+constexpr auto kKeepaliveInterval = std::chrono::seconds(1);
 
 // A lease can be idle for days, and a server hangs up on a peer that ignores its pings.
-void StartTending(const std::weak_ptr<Connection>& weak) {
-  const auto tend = [weak] {
+void StartKeepalive(const std::weak_ptr<Connection>& weak) {
+  const auto answer_pings = [weak] {
     while (true) {
-      std::this_thread::sleep_for(kTendingInterval);
+      std::this_thread::sleep_for(kKeepaliveInterval);
       const std::shared_ptr<Connection> connection = weak.lock();
       if (!connection) return;
-      connection->Tend();
+      connection->PollIfIdle();
     }
   };
   // The thread inherits this mask, so the host's signals never land on it.
@@ -31,7 +31,7 @@ void StartTending(const std::weak_ptr<Connection>& weak) {
     ~BlockSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
     sigset_t before{};
   } const blocked;
-  std::thread(tend).detach();
+  std::thread(answer_pings).detach();
 }
 
 class Pool {
@@ -77,7 +77,7 @@ class Pool {
     Pool& pool = Get();
     for (const Entry& entry : std::exchange(pool.entries_, {})) {
       if (std::shared_ptr<Connection> connection = entry.connection.lock()) {
-        connection->Abandon();
+        connection->AbandonAfterFork();
         pool.abandoned_.push_back(std::move(connection));
       }
     }
@@ -95,7 +95,7 @@ std::shared_ptr<Connection> SharedConnection(const Settings& settings) {
   if (auto connection = Pool::Get().Find(settings)) return connection;
   // Connecting can be slow, so it happens unlocked. Threads that race get a connection each.
   auto connection = std::make_shared<Connection>(settings);
-  StartTending(connection);
+  StartKeepalive(connection);
   Pool::Get().Add(settings, connection);
   return connection;
 }

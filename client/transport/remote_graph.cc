@@ -123,7 +123,7 @@ void Retry(const Settings& settings, const std::function<void()>& attempt) {
       return;
     } catch (const RpcError& error) {
       const bool away = error.code() == Code::kUnavailable || error.code() == Code::kCancelled;
-      if (!away && error.code() != Code::kSilent) throw;
+      if (!away && error.code() != Code::kKeepaliveTimeout) throw;
       deadline = std::min(deadline, Clock::now() + settings.timeout);
       if (!away || Clock::now() >= deadline) {
         if (error.from_server() && error.code() == Code::kUnavailable) throw;

@@ -20,7 +20,7 @@ enum class Code : uint8_t {
   kUnavailable = 14,
   kUnauthenticated = 16,
   // Not gRPC's: the server has not even answered pings.
-  kSilent = 255,
+  kKeepaliveTimeout = 255,
 };
 
 class RpcError : public std::runtime_error {
