@@ -20,13 +20,6 @@ constexpr milliseconds kMaxPollInterval(500);
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
-std::string MessageOrThrow(Http2Session::Stream& stream) {
-  if (stream.code != Code::kOk) throw stream.Failure();
-  std::optional<std::string> message = stream.TakeMessage();
-  if (!message) throw RpcError(Code::kInternal, "the server ended a call without an answer");
-  return *std::move(message);
-}
-
 }  // namespace
 
 Connection::Connection(const Settings& settings)
@@ -87,12 +80,12 @@ void Connection::Poll(milliseconds limit) {
   progress_.notify_all();
 }
 
-void Connection::Read() {
+bool Connection::Read() {
   const ssize_t size = recv(socket_.get(), read_buffer_->data(), read_buffer_->size(), 0);
-  if (size < 0 && WouldBlock()) return;
+  if (size < 0 && WouldBlock()) return false;
   if (size <= 0) {
     Fail(RpcError(Code::kUnavailable, size == 0 ? "it closed the connection" : ErrnoText(errno)));
-    return;
+    return false;
   }
   last_received_ = Clock::now();
   ping_outstanding_ = false;
@@ -102,6 +95,7 @@ void Connection::Read() {
   } catch (const RpcError& error) {
     Fail(error);
   }
+  return !failure_;
 }
 
 void Connection::Produce() {
@@ -118,9 +112,18 @@ void Connection::Write() {
   try {
     while (!failure_) {
       Produce();
-      if (unsent_.empty()) return;
+      if (unsent_.empty()) {
+        session_.RequireAlive();
+        return;
+      }
       const ssize_t size = send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
-      if (size < 0 && !WouldBlock()) throw RpcError(Code::kUnavailable, ErrnoText(errno));
+      if (size < 0 && !WouldBlock()) {
+        const int error = errno;
+        // The server may have answered before it hung up, and then the call must not be retried.
+        while (Read()) {
+        }
+        throw RpcError(Code::kUnavailable, ErrnoText(error));
+      }
       if (size < 0) break;
       unsent_.erase(0, size);
     }
@@ -153,8 +156,8 @@ void Call::Send(Outgoing message, bool last) {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
   const Http2Session::Stream& stream = connection_->session_.stream(id_);
-  while (stream.sending() && !stream.closed) connection_->Wait(since);
-  if (stream.closed) throw stream.Failure();
+  while (stream.sending() && !stream.response.ended()) connection_->Wait(since);
+  if (stream.response.ended()) throw stream.response.Failure();
   connection_->session_.Queue(id_, std::move(message), last);
   connection_->Write();
 }
@@ -162,10 +165,10 @@ void Call::Send(Outgoing message, bool last) {
 std::string Call::Receive() {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
-  Http2Session::Stream& stream = connection_->session_.stream(id_);
+  Response& response = connection_->session_.stream(id_).response;
   while (true) {
-    if (std::optional<std::string> message = stream.TakeMessage()) return *std::move(message);
-    if (stream.closed) return MessageOrThrow(stream);
+    if (std::optional<std::string> message = response.TakeMessage()) return *std::move(message);
+    if (response.ended()) throw response.Failure();
     connection_->Wait(since);
   }
 }
@@ -173,15 +176,15 @@ std::string Call::Receive() {
 std::string Call::Finish() {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
-  Http2Session::Stream& stream = connection_->session_.stream(id_);
-  while (!stream.closed) connection_->Wait(since);
-  return MessageOrThrow(stream);
+  Response& response = connection_->session_.stream(id_).response;
+  while (!response.ended()) connection_->Wait(since);
+  return response.TakeOnlyMessage();
 }
 
 bool Call::IsOpen() const {
   if (connection_->abandoned_) return false;
   const MutexLock lock(connection_->mutex_);
-  return !connection_->failure_ && !connection_->session_.stream(id_).closed;
+  return !connection_->failure_ && !connection_->session_.stream(id_).response.ended();
 }
 
 }  // namespace kerf::transport

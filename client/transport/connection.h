@@ -39,7 +39,8 @@ class Connection {
   // Lets the socket make progress, or waits for the thread that does. Throws if it is broken.
   void Wait(Clock::time_point since) KERF_REQUIRES(mutex_);
   void Poll(std::chrono::milliseconds limit) KERF_REQUIRES(mutex_);
-  void Read() KERF_REQUIRES(mutex_);
+  // False once there is nothing more to read.
+  bool Read() KERF_REQUIRES(mutex_);
   void Produce() KERF_REQUIRES(mutex_);
   void Write() KERF_REQUIRES(mutex_);
   void Fail(const RpcError& error) KERF_REQUIRES(mutex_);

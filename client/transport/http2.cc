@@ -4,8 +4,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include <array>
-#include <charconv>
-#include <cstring>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -14,10 +13,6 @@
 namespace kerf::transport {
 namespace {
 
-// A gRPC message starts with a compression flag and a big-endian size.
-constexpr size_t kPrefixSize = 5;
-// A peer that is not kerfd may send text, which reads as a huge size.
-constexpr uint32_t kMaxReservedBytes = 64 << 20;
 constexpr uint32_t kMaxFrameSize = 1 << 20;
 
 std::string_view Text(const uint8_t* bytes, size_t size) {
@@ -47,42 +42,45 @@ struct Http2Session::Callbacks {
     return found == streams.end() ? nullptr : &found->second;
   }
 
+  // No exception may pass through nghttp2, which is C.
+  template <typename Action>
+  static int OnStream(void* self, int32_t id, Action action) {
+    try {
+      if (Stream* stream = Find(self, id)) action(*stream);
+      return 0;
+    } catch (const std::exception&) {
+      return NGHTTP2_ERR_CALLBACK_FAILURE;
+    }
+  }
+
   static int OnHeader(nghttp2_session* /*session*/, const nghttp2_frame* frame, const uint8_t* name,
                       size_t name_size, const uint8_t* value, size_t value_size, uint8_t /*flags*/,
                       void* self) {
-    Stream* stream = Find(self, frame->hd.stream_id);
-    if (stream == nullptr) return 0;
-    const std::string_view key = Text(name, name_size);
-    const std::string_view text = Text(value, value_size);
-    if (key == "grpc-status") {
-      auto code = static_cast<uint8_t>(Code::kInternal);
-      std::from_chars(text.begin(), text.end(), code);
-      stream->code = static_cast<Code>(code);
-      stream->has_status = true;
-    } else if (key == "grpc-message") {
-      stream->error = Printable(PercentDecode(text));
-    } else if (key == ":status" && text != "200") {
-      stream->error = "it answered with HTTP status " + Printable(text);
-    }
-    return 0;
+    return OnStream(self, frame->hd.stream_id, [&](Stream& stream) {
+      stream.response.AddHeader(Text(name, name_size), Text(value, value_size));
+    });
   }
 
   static int OnData(nghttp2_session* /*session*/, uint8_t /*flags*/, int32_t id,
                     const uint8_t* data, size_t size, void* self) {
-    if (Stream* stream = Find(self, id)) stream->Receive(Text(data, size));
-    return 0;
+    return OnStream(self, id, [&](Stream& stream) { stream.response.AddData(Text(data, size)); });
   }
 
+  // The end of the response ends a call, even one that we are still sending on.
   static int OnFrame(nghttp2_session* /*session*/, const nghttp2_frame* frame, void* self) {
-    // The trailers end a call, even one that we are still sending on.
-    const bool ends =
-        frame->hd.type == NGHTTP2_HEADERS && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
-    return ends ? OnClose(nullptr, frame->hd.stream_id, 0, self) : 0;
+    if (frame->hd.type == NGHTTP2_GOAWAY) static_cast<Http2Session*>(self)->goaway_received_ = true;
+    return OnStream(self, frame->hd.stream_id, [&](Stream& stream) {
+      const bool ends = (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+      if (frame->hd.type == NGHTTP2_HEADERS) stream.response.EndHeaders(ends);
+      if (frame->hd.type == NGHTTP2_DATA && ends) stream.response.CutOff();
+    });
   }
 
   static int OnClose(nghttp2_session* /*session*/, int32_t id, uint32_t /*error*/, void* self) {
-    if (Stream* stream = Find(self, id)) stream->closed = true;
-    return 0;
+    return OnStream(self, id, [](Stream& stream) {
+      stream.closed = true;
+      stream.response.CutOff();
+    });
   }
 
   static nghttp2_ssize OnReadBody(nghttp2_session* /*session*/, int32_t id, uint8_t* buffer,
@@ -95,29 +93,6 @@ struct Http2Session::Callbacks {
     return static_cast<nghttp2_ssize>(size);
   }
 };
-
-void Http2Session::Stream::Receive(std::string_view bytes) {
-  const auto fill = [&](std::string& target, size_t size) {
-    const std::string_view part = bytes.substr(0, size - target.size());
-    bytes.remove_prefix(part.size());
-    return (target += part).size() == size;
-  };
-  while (fill(prefix, kPrefixSize)) {
-    uint32_t size = 0;
-    std::memcpy(&size, prefix.data() + 1, sizeof(size));
-    incoming.reserve(std::min(ntohl(size), kMaxReservedBytes));
-    if (!fill(incoming, ntohl(size))) return;
-    arrived.push_back(std::exchange(incoming, {}));
-    prefix.clear();
-  }
-}
-
-std::optional<std::string> Http2Session::Stream::TakeMessage() {
-  if (arrived.empty()) return std::nullopt;
-  std::string message = std::move(arrived.front());
-  arrived.pop_front();
-  return message;
-}
 
 Http2Session::Http2Session(std::string authority, Credentials credentials)
     : authority_(std::move(authority)),
@@ -164,6 +139,10 @@ int32_t Http2Session::Open(std::string_view method, std::string_view affinity) {
 }
 
 void Http2Session::Queue(int32_t id, Outgoing message, bool last) {
+  if (message.size() > std::numeric_limits<uint32_t>::max()) {
+    throw RpcError(Code::kResourceExhausted,
+                   "a request of " + FormatBytes(message.size()) + " is too large for a message");
+  }
   Stream& target = stream(id);
   const uint32_t size = htonl(static_cast<uint32_t>(message.size()));
   message.Prepend(std::string(1, '\0').append(reinterpret_cast<const char*>(&size), sizeof(size)));
@@ -173,8 +152,7 @@ void Http2Session::Queue(int32_t id, Outgoing message, bool last) {
 }
 
 void Http2Session::Close(int32_t id) {
-  const Stream& call = stream(id);
-  if (!call.closed || call.sending() || !call.last_outgoing) {
+  if (!stream(id).closed) {
     nghttp2_submit_rst_stream(session_.get(), NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
   }
   streams_.erase(id);
@@ -200,6 +178,13 @@ void Http2Session::Produce(std::string& buffer, size_t limit) {
     if (size == 0) return;
     buffer += Text(data, size);
   }
+}
+
+void Http2Session::RequireAlive() const {
+  nghttp2_session* session = session_.get();
+  if (nghttp2_session_want_read(session) != 0 || nghttp2_session_want_write(session) != 0) return;
+  throw RpcError(Code::kUnavailable, goaway_received_ ? "it closed the connection"
+                                                      : "it does not speak HTTP/2 as expected");
 }
 
 }  // namespace kerf::transport

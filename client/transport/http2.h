@@ -1,16 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "client/api/credentials.h"
 #include "client/transport/outgoing.h"
-#include "client/transport/rpc_error.h"
+#include "client/transport/response.h"
 
 struct nghttp2_session;
 
@@ -21,22 +19,12 @@ class Http2Session {
  public:
   struct Stream {
     bool sending() const { return outgoing.size() > 0; }
-    void Receive(std::string_view bytes);
-    // The next message, if all of it has arrived.
-    std::optional<std::string> TakeMessage();
-    RpcError Failure() const { return {code, error, has_status}; }
 
     Outgoing outgoing;
     bool last_outgoing = false;
-    // Of the message that is arriving.
-    std::string prefix;
-    std::string incoming;
-    std::list<std::string> arrived;
+    Response response;
+    // In both directions. The response can end sooner.
     bool closed = false;
-    bool has_status = false;
-    // What a stream that closes without a grpc-status amounts to.
-    Code code = Code::kUnavailable;
-    std::string error = "the call was cut off";
   };
 
   Http2Session(std::string authority, Credentials credentials);
@@ -44,7 +32,7 @@ class Http2Session {
   // Returns the stream's id. `affinity` must be fit for a header.
   int32_t Open(std::string_view method, std::string_view affinity);
   Stream& stream(int32_t id) { return streams_.at(id); }
-  // The stream must not be sending.
+  // The stream must not be sending. Throws if gRPC cannot frame a message of that size.
   void Queue(int32_t id, Outgoing message, bool last);
   // Cancels the call if it is still open.
   void Close(int32_t id);
@@ -57,6 +45,8 @@ class Http2Session {
   void Consume(std::string_view received);
   // Appends what is ready to be sent, until `buffer` holds about `limit` bytes.
   void Produce(std::string& buffer, size_t limit);
+  // Throws if all has been produced and nothing more would be read, as after a protocol error.
+  void RequireAlive() const;
 
  private:
   struct Callbacks;
@@ -64,6 +54,7 @@ class Http2Session {
   std::string authority_;
   Credentials credentials_;
   std::map<int32_t, Stream> streams_;
+  bool goaway_received_ = false;
   std::unique_ptr<nghttp2_session, void (*)(nghttp2_session*)> session_;
 };
 
