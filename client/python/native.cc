@@ -4,8 +4,9 @@
 #include <atomic>
 
 #include "base/text.h"
+#include "client/transport/messages.h"
 #include "client/transport/pool.h"
-#include "client/transport/remote_graph.h"
+#include "client/transport/retry.h"
 #include "client/transport/rpc_error.h"
 
 namespace kerf::transport {

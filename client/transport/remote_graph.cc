@@ -1,36 +1,27 @@
 #include "client/transport/remote_graph.h"
 
-#include <algorithm>
 #include <set>
-#include <thread>
+#include <utility>
 
 #include "base/limits.h"
 #include "base/text.h"
 #include "client/transport/pool.h"
+#include "client/transport/retry.h"
 
 namespace kerf::transport {
 namespace {
-
-using std::chrono::milliseconds;
 
 constexpr std::string_view kFindMissing = "/kerf.v1.CompilerService/FindMissingWeights";
 constexpr std::string_view kUpload = "/kerf.v1.CompilerService/UploadWeights";
 constexpr std::string_view kAcquire = "/kerf.v1.CompilerService/AcquireGraph";
 constexpr std::string_view kInfer = "/inference.GRPCInferenceService/ModelInfer";
 
-constexpr milliseconds kFirstPause(10);
-constexpr milliseconds kLongestPause(1000);
-
-// Runs `attempt`, and if it fails with `code`, runs `remedy` and tries once more.
-void TryTwice(const std::function<void()>& attempt, Code code,
-              const std::function<void()>& remedy) {
-  try {
-    attempt();
-  } catch (const RpcError& error) {
-    if (error.code() != code) throw;
-    remedy();
-    attempt();
-  }
+bool IsMissingWeight(const RpcError& error) {
+  if (error.code() != Code::kFailedPrecondition) return false;
+  const ErrorDetails details = error.details();
+  // kerfd 0.1 gives no details, and has no other precondition.
+  return details.reason == "MISSING_WEIGHT" ||
+         (details.reason.empty() && details.request_id.empty());
 }
 
 }  // namespace
@@ -51,8 +42,14 @@ RemoteGraph::RemoteGraph(Settings settings, std::string_view payload,
     // Keeps one connection open across the calls below.
     const std::shared_ptr<Connection> connection = SharedConnection(settings_);
     UploadMissing(hashed);
-    // A weight that turns out to be damaged counts as missing from then on.
-    TryTwice([&] { Acquire(); }, Code::kFailedPrecondition, [&] { UploadMissing(hashed); });
+    try {
+      Acquire();
+    } catch (const RpcError& error) {
+      if (hashed.empty() || !IsMissingWeight(error)) throw;
+      // A weight that turns out to be damaged counts as missing from then on.
+      UploadMissing(hashed);
+      Acquire();
+    }
   });
 }
 
@@ -74,7 +71,13 @@ void RemoteGraph::Run(std::span<const TensorView> inputs,
       call.Send(EncodeInfer(lease->model, inputs), /*last=*/true);
       response = call.Finish();
     };
-    TryTwice(infer, Code::kNotFound, [&] { lease = Acquire(); });
+    try {
+      infer();
+    } catch (const RpcError& error) {
+      if (error.code() != Code::kNotFound) throw;
+      lease = Acquire();
+      infer();
+    }
   });
   DecodeInfer(response, sink);
 }
@@ -112,29 +115,6 @@ std::shared_ptr<const RemoteGraph::Lease> RemoteGraph::Acquire() {
   auto lease = std::make_shared<const Lease>(std::move(stream), std::move(model));
   lease_.store(lease);
   return lease;
-}
-
-void Retry(const Settings& settings, const std::function<void()>& attempt) {
-  using Clock = std::chrono::steady_clock;
-  auto deadline = Clock::time_point::max();
-  for (milliseconds pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
-    try {
-      attempt();
-      return;
-    } catch (const RpcError& error) {
-      const bool away = error.code() == Code::kUnavailable || error.code() == Code::kCancelled;
-      if (!away && error.code() != Code::kKeepaliveTimeout) throw;
-      deadline = std::min(deadline, Clock::now() + settings.timeout);
-      if (!away || Clock::now() >= deadline) {
-        if (error.from_server() && error.code() == Code::kUnavailable) throw;
-        throw RpcError(Code::kUnavailable,
-                       "cannot reach kerfd at " + Printable(settings.address) + ": " +
-                           error.what() +
-                           "; start kerfd, or check KERF_SERVER and the KERF_TLS variables");
-      }
-    }
-    std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));
-  }
 }
 
 }  // namespace kerf::transport

@@ -13,9 +13,6 @@
 
 namespace kerf::transport {
 
-// Runs `attempt` until it succeeds, fails for good, or the settings' timeout is up.
-void Retry(const Settings& settings, const std::function<void()>& attempt);
-
 // A lease on a graph in kerfd. Thread-safe, and usable in a forked child.
 //
 // While the server is away, calls keep trying for the settings' timeout, and acquire the graph
