@@ -41,7 +41,13 @@ bool Connection::IsUsable() {
 
 void Connection::PollIfIdle() {
   const MutexLock lock(mutex_);
-  if (!polling_ && !failure_) Poll(milliseconds(0));
+  try {
+    if (!polling_ && !failure_) Poll(milliseconds(0));
+  } catch (const std::bad_alloc&) {
+    // On a background thread, an exception would end the host.
+    Fail(RpcError(Code::kUnavailable, "this process is out of memory"));
+    progress_.notify_all();
+  }
 }
 
 void Connection::AbandonAfterFork() {

@@ -2,9 +2,12 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "client/transport/background_thread.h"
+#include "client/transport/fork_locks.h"
 
 namespace kerf::transport {
 namespace {
@@ -13,39 +16,29 @@ constexpr auto kKeepaliveInterval = std::chrono::seconds(1);
 
 // A lease can be idle for days, and a server hangs up on a peer that ignores its pings.
 void StartKeepalive(const std::weak_ptr<Connection>& weak) {
-  const auto answer_pings = [weak] {
+  StartBackgroundThread("kerf-keepalive", [weak] {
     while (true) {
       std::this_thread::sleep_for(kKeepaliveInterval);
       const std::shared_ptr<Connection> connection = weak.lock();
       if (!connection) return;
       connection->PollIfIdle();
     }
-  };
-  // The thread inherits this mask, so the host's signals never land on it.
-  struct BlockSignals {
-    BlockSignals() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~BlockSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    sigset_t before{};
-  } const blocked;
-  std::thread(answer_pings).detach();
+  });
 }
 
 class Pool {
  public:
   static Pool& Get() {
     static Pool* const pool = [] {
-      pthread_atfork(BeforeFork, InParent, InChild);
-      return new Pool;
+      auto* created = new Pool;
+      pthread_atfork(nullptr, nullptr, InChild);
+      return created;
     }();
     return *pool;
   }
 
-  std::shared_ptr<Connection> Find(const Settings& settings) KERF_EXCLUDES(mutex_) {
-    const MutexLock lock(mutex_);
+  std::shared_ptr<Connection> Find(const Settings& settings) KERF_EXCLUDES(pool_mutex) {
+    const MutexLock lock(pool_mutex);
     for (const Entry& entry : entries_) {
       std::shared_ptr<Connection> connection = entry.connection.lock();
       if (connection && entry.settings == settings && connection->IsUsable()) return connection;
@@ -54,8 +47,8 @@ class Pool {
   }
 
   void Add(const Settings& settings, const std::shared_ptr<Connection>& connection)
-      KERF_EXCLUDES(mutex_) {
-    const MutexLock lock(mutex_);
+      KERF_EXCLUDES(pool_mutex) {
+    const MutexLock lock(pool_mutex);
     std::erase_if(entries_, [](const Entry& entry) { return entry.connection.expired(); });
     entries_.push_back({settings, connection});
   }
@@ -66,14 +59,8 @@ class Pool {
     std::weak_ptr<Connection> connection;
   };
 
-  // The lock is taken in one handler and released in the others.
-  static void BeforeFork() KERF_THREAD_ANNOTATION(no_thread_safety_analysis) {
-    Get().mutex_.lock();
-  }
-  static void InParent() KERF_THREAD_ANNOTATION(no_thread_safety_analysis) {
-    Get().mutex_.unlock();
-  }
-  static void InChild() KERF_THREAD_ANNOTATION(no_thread_safety_analysis) {
+  static void InChild() {
+    const MutexLock lock(pool_mutex);
     Pool& pool = Get();
     for (const Entry& entry : std::exchange(pool.entries_, {})) {
       if (std::shared_ptr<Connection> connection = entry.connection.lock()) {
@@ -81,12 +68,10 @@ class Pool {
         pool.abandoned_.push_back(std::move(connection));
       }
     }
-    pool.mutex_.unlock();
   }
 
-  Mutex mutex_;
-  std::vector<Entry> entries_ KERF_GUARDED_BY(mutex_);
-  std::vector<std::shared_ptr<Connection>> abandoned_ KERF_GUARDED_BY(mutex_);
+  std::vector<Entry> entries_ KERF_GUARDED_BY(pool_mutex);
+  std::vector<std::shared_ptr<Connection>> abandoned_ KERF_GUARDED_BY(pool_mutex);
 };
 
 }  // namespace

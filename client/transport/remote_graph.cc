@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "client/transport/pool.h"
 #include "client/transport/retry.h"
+#include "client/transport/tls.h"
 
 namespace kerf::transport {
 namespace {
@@ -34,6 +35,7 @@ RemoteGraph::RemoteGraph(Settings settings, std::string_view payload,
     throw RpcError(Code::kInvalidArgument, "this Onnxifi op was not made by kerf transform");
   }
   affinity_ = PercentEncode(*affinity);
+  if (!weights.empty()) InitializeOpenSsl();
   std::vector<HashedWeight> hashed;
   hashed.reserve(weights.size());
   for (const TensorView& weight : weights) hashed.push_back({weight, Digest::Of(weight.bytes)});

@@ -5,9 +5,11 @@
 #include <openssl/x509v3.h>
 
 #include <array>
+#include <mutex>
 
 #include "base/address.h"
 #include "base/text.h"
+#include "client/transport/fork_locks.h"
 #include "client/transport/rpc_error.h"
 
 namespace kerf::transport {
@@ -26,8 +28,7 @@ void RequireFile(int result, const char* variable, const std::string& path) {
 }
 
 SSL* NewSession(const Credentials& credentials) {
-  // The host's configuration is for the host's OpenSSL.
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
+  InitializeOpenSsl();
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_client_method()),
                                                              SSL_CTX_free);
   if (!context) throw std::bad_alloc();
@@ -47,9 +48,21 @@ SSL* NewSession(const Credentials& credentials) {
   return SSL_new(context.get());
 }
 
+void FreeSession(SSL* ssl) {
+  const MutexLock lock(openssl_mutex);
+  SSL_free(ssl);
+}
+
 }  // namespace
 
-Tls::Tls(const Settings& settings) : ssl_(NewSession(settings.credentials), SSL_free) {
+void InitializeOpenSsl() {
+  // The host's configuration is for the host's OpenSSL.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
+
+Tls::Tls(const Settings& settings) : ssl_(nullptr, FreeSession) {
+  const MutexLock lock(openssl_mutex);
+  ssl_.reset(NewSession(settings.credentials));
   SSL* ssl = ssl_.get();
   if (ssl == nullptr) throw std::bad_alloc();
   SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
@@ -67,6 +80,8 @@ Tls::Tls(const Settings& settings) : ssl_(NewSession(settings.credentials), SSL_
 bool Tls::is_ready() const { return SSL_is_init_finished(ssl_.get()) == 1; }
 
 std::string Tls::Decrypt(std::string_view received) {
+  std::unique_lock handshake(openssl_mutex, std::defer_lock);
+  if (!is_ready()) handshake.lock();
   BIO_write(SSL_get_rbio(ssl_.get()), received.data(), static_cast<int>(received.size()));
   std::string plain;
   std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> record;

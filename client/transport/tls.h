@@ -10,6 +10,10 @@ struct ssl_st;
 
 namespace kerf::transport {
 
+// Must precede any other use of OpenSSL, a digest included, or it would free its state at exit
+// under our threads.
+void InitializeOpenSsl();
+
 // The client's side of TLS: bytes in, bytes out, with no socket and no lock. Throws RpcError.
 class Tls {
  public:
