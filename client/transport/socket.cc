@@ -16,6 +16,10 @@
 namespace kerf::transport {
 namespace {
 
+constexpr int kKeepaliveIdleSeconds = 30;
+constexpr int kKeepaliveIntervalSeconds = 10;
+constexpr int kKeepaliveProbes = 3;
+
 // Returns 0 or an errno value.
 int ConnectTo(int fd, const SocketAddress& address, std::chrono::milliseconds timeout) {
   if (connect(fd, address.get(), address.size) == 0) return 0;
@@ -29,6 +33,19 @@ int ConnectTo(int fd, const SocketAddress& address, std::chrono::milliseconds ti
   return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
+// An idle client sends nothing, so only probes find that its server's machine has gone. These
+// have no effect on a Unix socket.
+void SetTcpOptions(int fd) {
+  const auto set = [fd](int level, int option, int value) {
+    setsockopt(fd, level, option, &value, sizeof(value));
+  };
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveIdleSeconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveIntervalSeconds);
+  set(IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+}
+
 }  // namespace
 
 FileDescriptor Connect(const Settings& settings) {
@@ -37,8 +54,7 @@ FileDescriptor Connect(const Settings& settings) {
     FileDescriptor fd(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     const int error = fd.get() < 0 ? errno : ConnectTo(fd.get(), address, settings.timeout);
     if (error == 0) {
-      const int on = 1;
-      setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      SetTcpOptions(fd.get());
       return fd;
     }
     failure = ErrnoText(error);
