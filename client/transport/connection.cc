@@ -57,7 +57,7 @@ void Connection::AbandonAfterFork() {
 }
 
 // A compile or a run may take any time, so what counts is silence: a live server answers a ping.
-void Connection::Wait(Clock::time_point since) {
+void Connection::CheckAlive(Clock::time_point since) {
   const auto silence = Clock::now() - std::max(since, last_received_);
   if (silence > timeout_) Fail(RpcError(Code::kKeepaliveTimeout, "it has stopped answering"));
   if (failure_) throw RpcError(*failure_);
@@ -65,6 +65,10 @@ void Connection::Wait(Clock::time_point since) {
     session_.Ping();
     Write();
   }
+}
+
+void Connection::Wait(Clock::time_point since) {
+  CheckAlive(since);
   if (polling_) {
     progress_.wait(mutex_);
   } else {
@@ -177,6 +181,16 @@ std::string Call::Receive() {
     if (response.ended()) throw response.Failure();
     connection_->Wait(since);
   }
+}
+
+std::optional<std::string> Call::TryReceive() {
+  connection_->PollIfIdle();
+  const MutexLock lock(connection_->mutex_);
+  Response& response = connection_->session_.stream(id_).response;
+  if (std::optional<std::string> message = response.TakeMessage()) return message;
+  if (response.ended()) throw response.Failure();
+  connection_->CheckAlive(started_);
+  return std::nullopt;
 }
 
 std::string Call::Finish() {

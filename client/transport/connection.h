@@ -38,6 +38,8 @@ class Connection {
 
   // Lets the socket make progress, or waits for the thread that does. Throws if it is broken.
   void Wait(Clock::time_point since) KERF_REQUIRES(mutex_);
+  // Pings a server that has been silent, and gives up on one that stays so. Throws if it is broken.
+  void CheckAlive(Clock::time_point since) KERF_REQUIRES(mutex_);
   void Poll(std::chrono::milliseconds limit) KERF_REQUIRES(mutex_);
   // False once there is nothing more to read.
   bool Read() KERF_REQUIRES(mutex_);
@@ -74,6 +76,8 @@ class Call {
   void Send(Outgoing message, bool last);
   // The next message of a stream.
   std::string Receive();
+  // The same without waiting: nothing if it has yet to arrive.
+  std::optional<std::string> TryReceive();
   // The only message of the response, once the call has succeeded.
   std::string Finish();
   // Safe to call from any thread.
@@ -82,6 +86,7 @@ class Call {
  private:
   std::shared_ptr<Connection> connection_;
   int32_t id_ = 0;
+  const Connection::Clock::time_point started_ = Connection::Clock::now();
 };
 
 }  // namespace kerf::transport

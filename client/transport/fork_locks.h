@@ -7,6 +7,8 @@
 namespace kerf::transport {
 
 extern Mutex pool_mutex;
+// For all leases and their keepers.
+extern Mutex lease_mutex;
 // Held while OpenSSL may take process-wide locks of its own.
 extern Mutex openssl_mutex;
 

@@ -5,6 +5,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "client/transport/lease_keeper.h"
 #include "client/transport/pool.h"
 #include "client/transport/retry.h"
 #include "client/transport/tls.h"
@@ -14,7 +15,6 @@ namespace {
 
 constexpr std::string_view kFindMissing = "/kerf.v1.CompilerService/FindMissingWeights";
 constexpr std::string_view kUpload = "/kerf.v1.CompilerService/UploadWeights";
-constexpr std::string_view kAcquire = "/kerf.v1.CompilerService/AcquireGraph";
 constexpr std::string_view kInfer = "/inference.GRPCInferenceService/ModelInfer";
 
 bool IsMissingWeight(const RpcError& error) {
@@ -39,46 +39,46 @@ RemoteGraph::RemoteGraph(Settings settings, std::string_view payload,
   std::vector<HashedWeight> hashed;
   hashed.reserve(weights.size());
   for (const TensorView& weight : weights) hashed.push_back({weight, Digest::Of(weight.bytes)});
-  acquire_request_ = EncodeAcquire(payload, hashed);
+  lease_ = std::make_shared<Lease>(settings_, affinity_, EncodeAcquire(payload, hashed));
   Retry(settings_, [&] {
     // Keeps one connection open across the calls below.
     const std::shared_ptr<Connection> connection = SharedConnection(settings_);
     UploadMissing(hashed);
     try {
-      Acquire();
+      lease_->Acquire();
     } catch (const RpcError& error) {
       if (hashed.empty() || !IsMissingWeight(error)) throw;
       // A weight that turns out to be damaged counts as missing from then on.
       UploadMissing(hashed);
-      Acquire();
+      lease_->Acquire();
     }
   });
+  KeepLease(lease_);
+}
+
+RemoteGraph::~RemoteGraph() {
+  StopKeepingLease(*lease_);
+  lease_->Release();
 }
 
 void RemoteGraph::Run(std::span<const TensorView> inputs,
                       const std::function<void(const TensorView&)>& sink) {
   size_t bytes = 0;
   for (const TensorView& input : inputs) bytes += input.bytes.size();
-  if (const int64_t limit = lease_.load()->model.max_run_bytes; std::cmp_greater(bytes, limit)) {
+  if (const int64_t limit = lease_->model()->max_run_bytes; std::cmp_greater(bytes, limit)) {
     throw RpcError(Code::kResourceExhausted, "the inputs have " + std::to_string(bytes) +
                                                  " bytes; the limit for one run is " +
                                                  std::to_string(limit) + " (limits.run_bytes)");
   }
   std::string response;
   Retry(settings_, [&] {
-    std::shared_ptr<const Lease> lease = lease_.load();
-    if (!lease->stream->IsOpen()) lease = Acquire();
-    const auto infer = [&] {
-      Call call = Start(kInfer);
-      call.Send(EncodeInfer(lease->model, inputs), /*last=*/true);
-      response = call.Finish();
-    };
+    if (!lease_->CheckHeld()) Reacquire();
     try {
-      infer();
+      response = Infer(inputs);
     } catch (const RpcError& error) {
       if (error.code() != Code::kNotFound) throw;
-      lease = Acquire();
-      infer();
+      Reacquire();
+      response = Infer(inputs);
     }
   });
   DecodeInfer(response, sink);
@@ -108,15 +108,25 @@ void RemoteGraph::UploadMissing(std::span<const HashedWeight> weights) const {
   upload.Finish();
 }
 
-std::shared_ptr<const RemoteGraph::Lease> RemoteGraph::Acquire() {
-  auto stream = std::make_unique<Call>(SharedConnection(settings_), kAcquire, affinity_);
-  Outgoing request;
-  request.Borrow(acquire_request_);
-  stream->Send(std::move(request), /*last=*/true);
-  ModelVersion model = DecodeAcquire(stream->Receive());
-  auto lease = std::make_shared<const Lease>(std::move(stream), std::move(model));
-  lease_.store(lease);
-  return lease;
+// The keeper goes by the outcome: it must not repeat an acquire that has just failed for good.
+void RemoteGraph::Reacquire() {
+  try {
+    lease_->Acquire();
+  } catch (const RpcError& error) {
+    if (IsTransient(error)) {
+      KeepLease(lease_);
+    } else if (!lease_->CheckHeld()) {
+      StopKeepingLease(*lease_);
+    }
+    throw;
+  }
+  KeepLease(lease_);
+}
+
+std::string RemoteGraph::Infer(std::span<const TensorView> inputs) const {
+  Call call = Start(kInfer);
+  call.Send(EncodeInfer(*lease_->model(), inputs), /*last=*/true);
+  return call.Finish();
 }
 
 }  // namespace kerf::transport

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "client/transport/connection.h"
+#include "client/transport/lease.h"
 #include "client/transport/messages.h"
 #include "client/transport/settings.h"
 
@@ -15,33 +16,32 @@ namespace kerf::transport {
 
 // A lease on a graph in kerfd. Thread-safe, and usable in a forked child.
 //
-// While the server is away, calls keep trying for the settings' timeout, and acquire the graph
-// again when it is back. They throw RpcError.
+// While the server is away, calls keep trying for the settings' timeout. They throw RpcError. A
+// lease that ends is acquired again in the background, or by the next run if that comes first.
 class RemoteGraph {
  public:
   // Hashes `weights`, uploads those that the server lacks, and acquires the graph. Keeps no weight.
   RemoteGraph(Settings settings, std::string_view payload, std::span<const TensorView> weights);
+  // Does not wait for the server.
+  ~RemoteGraph();
+  RemoteGraph(const RemoteGraph&) = delete;
+  RemoteGraph& operator=(const RemoteGraph&) = delete;
 
   // In the graph's order.
-  std::vector<std::string> InputNames() const { return lease_.load()->model.inputs; }
+  std::vector<std::string> InputNames() const { return lease_->model()->inputs; }
 
   // Lends each output to `sink`, in the graph's order.
   void Run(std::span<const TensorView> inputs, const std::function<void(const TensorView&)>& sink);
 
  private:
-  struct Lease {
-    std::unique_ptr<Call> stream;
-    ModelVersion model;
-  };
-
   Call Start(std::string_view method) const;
   void UploadMissing(std::span<const HashedWeight> weights) const;
-  std::shared_ptr<const Lease> Acquire();
+  void Reacquire();
+  std::string Infer(std::span<const TensorView> inputs) const;
 
   const Settings settings_;
   std::string affinity_;
-  std::string acquire_request_;
-  std::atomic<std::shared_ptr<const Lease>> lease_;
+  std::shared_ptr<Lease> lease_;
 };
 
 }  // namespace kerf::transport
