@@ -42,3 +42,4 @@ foreach(target kerf_state_tests kerf_tests)
 endforeach()
 
 add_subdirectory(fuzz)
+add_subdirectory(unit/client)
