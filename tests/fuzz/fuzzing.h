@@ -1,20 +1,12 @@
 #pragma once
 
-#include <cstdint>
-#include <cstdlib>
-#include <iostream>
 #include <string_view>
 
 #include "core/payload.h"
 #include "core/transform.h"
+#include "tests/fuzz/entry_point.h"
 
 namespace kerf::fuzz {
-
-inline void Require(bool holds, std::string_view message) {
-  if (holds) return;
-  std::cerr << message << '\n';
-  std::abort();
-}
 
 // Takes every op, so that all the passes see all that they can.
 class AnyBackend final : public Backend {
@@ -45,13 +37,4 @@ inline void CheckTransform(const SerializedNet& net, TransformOptions options) {
   }
 }
 
-// Each target defines this.
-void Check(std::string_view bytes);
-
 }  // namespace kerf::fuzz
-
-// NOLINTNEXTLINE(misc-definitions-in-headers): each target is one file.
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  kerf::fuzz::Check({reinterpret_cast<const char*>(data), size});
-  return 0;
-}
