@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
@@ -246,8 +247,19 @@ std::string DescribeMisuse(const CLI::App& app, const CLI::ParseError& error) {
                                  DidYouMean(name, known));
     break;
   }
-  return absl::StrCat("kerf: ", Printable(problem), "\nSee 'kerf ",
-                      has_command ? command.get_name() + " " : "", "--help'.\n");
+  return problem;
+}
+
+std::string HelpCommand(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  return absl::StrCat("kerf ", chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help");
+}
+
+// As a JSON text sequence (RFC 7464), whose separator sets it apart from all else on stderr.
+void PrintAsJson(const absl::Status& error) {
+  const nlohmann::json record = {{"code", error.raw_code()},
+                                 {"message", Printable(error.message())}};
+  std::cerr << '\x1e' + record.dump() + '\n';
 }
 
 absl::Status RunWithoutThrowing(Command command, const Flags& flags) {
@@ -270,7 +282,8 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1);
   app.get_formatter()->column_width(34);
   app.get_formatter()->enable_footer_formatting(false);
-  // For the Python package, which raises its exceptions by cause.
+  // For programs that act on an error's cause, such as the Python package.
+  const CLI::Option* json_errors = app.add_flag("--json-errors")->group("");
   bool show_code = false;
   app.add_flag("--show-code", show_code)->group("");
   AddCommands(app, flags, command);
@@ -281,7 +294,14 @@ int Main(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    std::cerr << (argc == 1 ? app.help() : DescribeMisuse(app, error));
+    const std::string problem = DescribeMisuse(app, error);
+    if (argc == 1) {
+      std::cerr << app.help();
+    } else if (json_errors->count() > 0) {
+      PrintAsJson(absl::InvalidArgumentError(problem));
+    } else {
+      std::cerr << "kerf: " << Printable(problem) << "\nSee '" << HelpCommand(app) << "'.\n";
+    }
     return kWrongUsage;
   }
   // gRPC and protobuf would log each failure that we then report ourselves.
@@ -290,8 +310,12 @@ int Main(int argc, char** argv) {
   absl::Status status = RunWithoutThrowing(command, flags);
   if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
   if (status.ok()) return 0;
-  std::cerr << "kerf: " << (show_code ? absl::StrCat(status.raw_code(), ": ") : "")
-            << Printable(status.message()) << '\n';
+  if (json_errors->count() > 0) {
+    PrintAsJson(status);
+  } else {
+    std::cerr << "kerf: " << (show_code ? absl::StrCat(status.raw_code(), ": ") : "")
+              << Printable(status.message()) << '\n';
+  }
   return kFailure;
 }
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from harness import PATIENCE, Kerfd
+from harness import PATIENCE, Kerfd, run_kerf
 from nets import CAFFE2_PYTHON, RANKER
 from onnx_models import assert_same, floats, mlp, parse, plain_session, save
 
@@ -136,6 +136,45 @@ def test_exceptions_go_by_cause(kerf, client, configured, tmp_path, monkeypatch)
         ]:
             with pytest.raises(error, match=message):
                 call()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "code"),
+    [(['none "é"\n.onnx'], 1, 5), (["m.onnx", "--max-batch=0"], 2, 3), (["--max-bacth"], 2, 3)],
+)
+def test_the_command_gives_its_error_as_json(arguments, status, code, tmp_path):
+    plain = run_kerf("explain", *arguments, cwd=tmp_path)
+    typed = run_kerf("--json-errors", "explain", *arguments, cwd=tmp_path)
+    assert (plain.returncode, typed.returncode) == (status, status)
+    message = plain.stderr.splitlines()[0].removeprefix("kerf: ")
+    assert typed.stderr[0] == "\x1e"
+    assert json.loads(typed.stderr[1:]) == {"code": code, "message": message}
+
+
+def test_the_command_still_shows_the_code_in_text(tmp_path):
+    result = run_kerf("--show-code", "explain", tmp_path / "none.onnx")
+    assert (result.returncode, result.stderr[:9]) == (1, "kerf: 5: ")
+
+
+@pytest.mark.parametrize(
+    ("stderr", "status", "error", "message"),
+    [
+        ('kerf: 5: a\n\x1e{"code": 8, "message": "b"}\nkerf: 7: c\n', 1, "LimitError", "^b$"),
+        ("kerf: 5: only text\n", 1, "KerfError", "status 1: kerf: 5: only text"),
+        ("", 2, "KerfError", "status 2"),
+        ('\x1e{"code": 8, "mes', 137, "KerfError", "status 137"),
+    ],
+)
+def test_only_the_record_decides_the_exception(
+    stderr, status, error, message, kerf, tmp_path, monkeypatch
+):
+    command = tmp_path / "kerf"
+    command.write_text(f"#!/bin/sh\nprintf %s '{stderr}' >&2\nexit {status}\n")
+    command.chmod(0o755)
+    monkeypatch.setattr("kerf._client.KERF", command)
+    with pytest.raises(kerf.KerfError, match=message) as raised:
+        kerf.Client().graphs()
+    assert raised.type is getattr(kerf, error)
 
 
 def test_session(kerf, client, kerfd, tmp_path, monkeypatch):

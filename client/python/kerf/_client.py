@@ -1,9 +1,9 @@
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from kerf._bundle import KERF
-from kerf._errors import InvalidArgumentError, KerfError, error_for
+from kerf._errors import KerfError, error_for
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
     from kerf._native import Runner
 
-_WRONG_USAGE = 2
+# What --json-errors writes before its record, as in RFC 7464.
+_RECORD_SEPARATOR = "\x1e"
 
 
 class Options(TypedDict, total=False):
@@ -70,10 +71,11 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _failure(result: subprocess.CompletedProcess[str]) -> KerfError:
-    if result.returncode == _WRONG_USAGE:
-        return InvalidArgumentError(result.stderr.splitlines()[0].partition(": ")[2])
-    if found := re.search(r"^kerf: (\d+): (.*)", result.stderr, re.MULTILINE):
-        return error_for(int(found[1]), found[2])
+    _, separator, rest = result.stderr.rpartition(_RECORD_SEPARATOR)
+    if separator:
+        with contextlib.suppress(json.JSONDecodeError):  # It was killed in mid-record.
+            error, _ = json.JSONDecoder().raw_decode(rest)
+            return error_for(error["code"], error["message"])
     return KerfError(f"kerf ended with status {result.returncode}: {result.stderr}")
 
 
@@ -146,7 +148,7 @@ class Client:
     def _call(self, command: str, arguments: Iterable[str], stdin: str = "") -> str:
         where = _flags({"server": self._server, "config": self._config})
         result = subprocess.run(
-            [KERF, "--show-code", command, *arguments, *where],
+            [KERF, "--json-errors", command, *arguments, *where],
             input=stdin,
             capture_output=True,
             encoding="utf-8",
