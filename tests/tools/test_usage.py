@@ -171,6 +171,15 @@ def test_an_upload_shows_its_bytes(tmp_path, kerfd):
             assert process.wait(PATIENCE) == 0
 
 
+@pytest.fixture
+def _in_the_foreground():
+    """A shell's background job ignores SIGINT. Its children inherit that, but not a handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_in_the_foreground")
 def test_ctrl_c_during_a_compile(slow, tmp_path):
     server, arguments = slow
     (tmp_path / "out/thin.onnx").write_text("the last good model")
@@ -184,6 +193,7 @@ def test_ctrl_c_during_a_compile(slow, tmp_path):
     wait_until(lambda: "CANCELLED" in server.log)
 
 
+@pytest.mark.usefixtures("_in_the_foreground")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_verify_leaves_no_file_and_no_process(
     number, tmp_path, tmp_path_factory, monkeypatch
