@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,6 +130,18 @@ def judge(folder, scratch, server):
     return outcome
 
 
+def assert_only_the_listed_exceptions(outcomes):
+    listed = json.loads(Path(__file__).with_name("conformance_exceptions.json").read_text())
+    # Some of these pass on another CPU or with more locales, and must then pass through kerf too.
+    may_fail = set(listed["may_fail_in_plain_onnx_runtime"])
+    certain = [outcome for outcome in outcomes if outcome.name not in may_fail]
+    assert (len(outcomes), len(certain)) == (1818, 1654)
+    assert [outcome.name for outcome in certain if not outcome.plain_passes] == []
+    assert {o.name: o.on_host.partition(":")[0] for o in certain if o.on_host} == {
+        name: kind for kind, names in listed["kept_on_the_host_by"].items() for name in names
+    }
+
+
 def test_the_conformance_suite(kerfd, tmp_path, capsys):
     folders = [folder for name in SETS for folder in sorted((DATA / name).iterdir())]
     with ThreadPoolExecutor(2) as pool:
@@ -148,5 +161,4 @@ def test_the_conformance_suite(kerfd, tmp_path, capsys):
         for reason, names in rest.items():
             print(f"  {reason}: {', '.join(names)}")
     assert not failures, "\n".join(f"{name}: {error}" for name, error in failures.items())
-    assert len(ordinary) > 1400
-    assert len(offloaded) >= 0.97 * len(ordinary)
+    assert_only_the_listed_exceptions(outcomes)
