@@ -1,6 +1,7 @@
 """Each way to install kerf does the main job with no checkout, no build and no toolchain."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,7 +84,7 @@ def test_find_package(installed, tmp_path, kerfd):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip(source, wheel, tmp_path):
-    requirement = wheel
+    requirement = f"{wheel}[onnx]"
     if source == "git":
         # A repository of the files as they are now, committed or not.
         git = ["git", "--git-dir", tmp_path / "kerf.git", "--work-tree", ROOT]
@@ -98,6 +99,8 @@ def test_pip(source, wheel, tmp_path):
     # The build that pip starts shares this one's toolchain and compiler cache, but not its folder.
     environment = {**os.environ, "MAKEFLAGS": f"DEV={DEV} BUILD=build"}
     run(python, "-m", "pip", "install", "--quiet", "--no-cache-dir", requirement, env=environment)
+    (metadata,) = tmp_path.glob("venv/lib/*/site-packages/kerf-*/METADATA")
+    assert re.search(r"^Requires-Dist: onnxruntime.*extra == .onnx.$", metadata.read_text(), re.M)
     script = "import kerf; print(kerf.LIBRARY_DIR, end='')"
     do_the_main_job(
         tmp_path, python.parent, subprocess.check_output([python, "-c", script], text=True)

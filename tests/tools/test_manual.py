@@ -24,6 +24,15 @@ CAFFE2_NETS = {
         op("GivenTensorFill", [], ["w"], shape="ints: [1, 3, 1, 1]", values="floats: [1, 2, 3]")
     ],
 }
+# These need the checkout, which is hidden here. Every other line runs as it is typed.
+RUN_ELSEWHERE = {
+    "pip install '.[onnx]'",  # test_installation.py
+    "make install PREFIX=~/.local",  # test_installation.py
+    "make demo",  # tests/e2e/test_main_job.py
+    "make demo-onnx",  # tests/ort/test_real_models.py
+    "make build",
+    "make test",
+}
 
 
 def blocks(page):
@@ -36,8 +45,8 @@ def as_script(page):
         if language == "python":
             script += f"python - <<'PYTHON'\n{text}PYTHON\n"
         elif language == "sh":
-            # test_installation.py covers these.
-            script += re.sub(r"^(make|pip) .*\n", "", text, flags=re.M)
+            lines = text.splitlines(keepends=True)
+            script += "".join(x for x in lines if x.partition("#")[0].strip() not in RUN_ELSEWHERE)
     return script
 
 
@@ -63,11 +72,8 @@ def run(tmp_path, unpacked, site):
         ]
         (tmp_path / name).write_bytes(subprocess.check_output(encode, input="".join(ops).encode()))
 
-    def run_script(script, python=sys.executable):
-        # A busy machine can take longer to start kerfd than kerf waits for it.
-        ready = "until kerf graphs --server 127.0.0.1:7450 >/dev/null; do :; done\n"
-        script = script.replace("kerfd &\n", "kerfd &\n" + ready)
-        path = [unpacked / "bin", Path(python).parent, DEV / "bin"]
+    def run_script(script, python=sys.executable, kerf_on_path=True):
+        path = [*kerf_on_path * [tmp_path / ".local/bin"], Path(python).parent, DEV / "bin"]
         return run_without_the_checkout(script, tmp_path, path, PYTHONPATH=site)
 
     return run_script
@@ -76,7 +82,8 @@ def run(tmp_path, unpacked, site):
 @pytest.mark.parametrize("page", RUN_PAGES, ids=lambda page: page.stem)
 def test_the_commands_work_and_print_what_is_shown(page, run):
     assert "kerf " in as_script(page)
-    output = run(as_script(page), CAFFE2_PYTHON if page.stem == "caffe2" else sys.executable)
+    python = CAFFE2_PYTHON if page.stem == "caffe2" else sys.executable
+    output = run(as_script(page), python, kerf_on_path=page.stem != "installation")
     shown = [
         line for language, text in blocks(page) if language == "text" for line in text.splitlines()
     ]
@@ -86,9 +93,10 @@ def test_the_commands_work_and_print_what_is_shown(page, run):
 def test_grpcurl_on_the_other_pages(run):
     texts = [text for page in set(ALL_PAGES) - set(RUN_PAGES) for _, text in blocks(page)]
     commands = [text for text in texts if text.startswith("grpcurl -plaintext")]
-    setup = (
-        "kerfd &\nkerf transform model.onnx -o t.onnx --model-id ranker --server 127.0.0.1:7450\n"
-    )
+    setup = """kerfd &
+until kerf graphs --server 127.0.0.1:7450; do sleep 1; done
+kerf transform model.onnx -o t.onnx --model-id ranker --server 127.0.0.1:7450
+"""
     assert '"datatype": "INT64"' in run(setup + "".join(commands))
 
 
