@@ -173,7 +173,8 @@ class Nginx(Server):
         self.process.send_signal(signal.SIGHUP)
 
     def _list(self, replicas):
-        lines = [f"server {replica.address};\n" for replica in replicas]
+        # By default it would shun one that has restarted for ten seconds.
+        lines = [f"server {replica.address} fail_timeout=1s;\n" for replica in replicas]
         (self._folder / "replicas.conf").write_text("".join(lines))
 
 

@@ -1,21 +1,48 @@
 """Replicas behind nginx and over SeaweedFS, as they come and go."""
 
 import contextlib
+import itertools
 import re
+import shutil
 import time
 
+import grpc
 import numpy as np
-from workers import Worker, deploy
+from servers import Nginx
+from workers import Worker, deploy, model_id
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 from onnx_models import floats, mlp, parse, transform
 
 RUNS = 'kerf_calls_total{code="OK",method="ModelInfer"}'
+FETCHED = 'kerf_cache_hits_total{tier="bucket"}'
 ACQUIRES = 'kerf_calls_total{code="OK",method="AcquireGraph"}'
 
 
+def seeds_by_replica(runtime, replicas, proxy):
+    """Asks the proxy where models would go. That depends on the replicas' random ports."""
+    seeds = range(200)
+    with grpc.insecure_channel(proxy.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        call = channel.unary_unary("/kerf.v1.CompilerService/ListBackends")
+        for seed in seeds:
+            call(b"", timeout=PATIENCE, metadata=[("kerf-affinity", model_id(runtime, seed))])
+    logs = [replica.log for replica in replicas]
+    return [[s for s in seeds if f'affinity="{model_id(runtime, s)}"' in log] for log in logs]
+
+
 def test_a_fleet_under_load_loses_no_call_and_compiles_each_model_once(fleet, tmp_path):
-    replicas = [fleet.replica() for _ in range(3)]
+    everyone = [fleet.replica() for _ in range(4)]
+    newcomer, victim, *others = everyone
+    # With all four up, each has at least four of the models, so that every step below moves some.
+    seeds = {}
+    with Nginx(tmp_path / "probe", everyone) as proxy:
+        for runtime in ("ort", "caffe2"):
+            in_turn = zip(*seeds_by_replica(runtime, everyone, proxy))
+            seeds[runtime] = list(itertools.chain(*in_turn))[:10]
+    newcomer.kill()
+    shutil.rmtree(newcomer.store)
+
+    replicas = [victim, *others]
     proxy = fleet.proxy(replicas)
     ended_logs = []
 
@@ -23,10 +50,7 @@ def test_a_fleet_under_load_loses_no_call_and_compiles_each_model_once(fleet, tm
         logs = "".join([*ended_logs, *(replica.log for replica in replicas)])
         return sorted(re.findall(r'event=compiled model="(.*?):0"', logs))
 
-    models = {
-        runtime: [deploy(runtime, seed, tmp_path, proxy) for seed in range(10)]
-        for runtime in ("ort", "caffe2")
-    }
+    models = {r: [deploy(r, seed, tmp_path, proxy) for seed in seeds[r]] for r in seeds}
     each_once = sorted(folder.name for folders in models.values() for folder in folders)
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(Worker(r, models[r], proxy)) for r in 2 * list(models)]
@@ -40,28 +64,33 @@ def test_a_fleet_under_load_loses_no_call_and_compiles_each_model_once(fleet, tm
         assert sum(replica.compiles for replica in replicas) == 20
         assert sum(replica.metric("kerf_graphs") for replica in replicas) == 20
 
-        victim = max(replicas, key=lambda replica: replica.metric("kerf_graphs"))
         lost = victim.metric("kerf_graphs")
+        assert lost >= 6
         victim.kill()
         replicas.remove(victim)
         ended_logs.append(victim.log)
         check()
-        fetched = 'kerf_cache_hits_total{tier="bucket"}'
-        assert sum(replica.metric(fetched) for replica in replicas) == lost
+        assert sum(replica.metric(FETCHED) for replica in replicas) == lost
 
-        replicas.append(newcomer := fleet.replica())
-        proxy.reload([victim, *replicas])
-        wait_until(lambda: newcomer.metric(RUNS) > 0)
+        newcomer.start()
+        replicas.append(newcomer)
+        proxy.reload(everyone)
+        wait_until(lambda: newcomer.metric(FETCHED) >= 6)
         check()
-        assert newcomer.metric(fetched) > 0
 
-        victim.start()
+        def start_and_wait_for_runs(replica):
+            # nginx shuns a replica for a while after a failure. To stop the next one before it is
+            # back would leave fewer and fewer.
+            replica.start()
+            wait_until(lambda: replica.metric(RUNS) > 0)
+
+        start_and_wait_for_runs(victim)
         replicas.append(victim)
         for replica in replicas:
             assert replica.stop() == 0
             check()
             ended_logs.append(replica.log)
-            replica.start()
+            start_and_wait_for_runs(replica)
             check()
         assert sum(replica.compiles for replica in replicas) == 0
         print(check(), "runs")

@@ -20,9 +20,13 @@ name: "net" external_input: ["x", "w", "b"] external_output: "y"
 GRAPH = "g (float[n, 32] x) => (float[n, 16] y) { h = Gemm <transB = 1> (x, w, b)  y = Relu(h) }"
 
 
+def model_id(runtime, seed):
+    return f"{runtime}-{seed}"
+
+
 def deploy(runtime, seed, folder, server):
     """Transforms a model. The service holds the weights of ONNX models, and Caffe2 hosts theirs."""
-    folder = folder / f"{runtime}-{seed}"
+    folder = folder / model_id(runtime, seed)
     folder.mkdir()
     rng = np.random.default_rng([seed, len(runtime)])
     x, w, b = (rng.standard_normal(dims, "float32") for dims in [(7, 32), (16, 32), 16])
