@@ -14,6 +14,7 @@ CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
 ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
+FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
 
 export PATH := $(DEV)/bin:$(PATH)
 export CCACHE_DIR ?= $(CACHE)/ccache
@@ -68,12 +69,17 @@ test-unit: build
 test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
 	KERF_ONNX_PYTHON=$(ONNX)/bin/python $(CAFFE2)/bin/python -m pytest $(PYTEST_ARGS)
 
-test-ort: build $(ONNX)/.installed $(PYPI)/.installed
-	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
+test-ort: build $(ONNX)/.installed $(PYPI)/.installed from-apt
+	KERF_DUMMY_BACKEND=$(FROM_APT)/libonnxifi/usr/lib/x86_64-linux-gnu/libonnxifi_dummy.so \
+	  KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
 
-test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed
+test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed from-apt
 	$(MAKE) --jobs 1 package wheel
-	KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEV=$(DEV) $(TOOLS)/bin/python -m pytest tests/tools $(PYTEST_ARGS)
+	PATH=$(DEV)/bin:$(TOOLS)/bin:$(FROM_APT)/bin:$$PATH KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEV=$(DEV) \
+	  $(TOOLS)/bin/python -m pytest tests/tools $(PYTEST_ARGS)
+
+test-compat: build $(CAFFE2)/.installed $(ONNX)/.installed
+	KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEV=$(DEV) $(ONNX)/bin/python -m pytest tests/compat $(PYTEST_ARGS)
 
 sanitize: sanitize-threads sanitize-memory
 
@@ -155,6 +161,10 @@ $(CACHE)/%/.installed:
 	rm -rf $(@D)
 	$(CONDA) env create --yes --quiet --prefix $(@D) --file $(FILE)
 	touch $@
+
+# It fetches only what is not there yet.
+from-apt:
+	@tests/unpack_debian_packages $(FROM_APT)
 
 include bench/bench.mk
 include deploy/deploy.mk

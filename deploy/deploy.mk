@@ -1,21 +1,20 @@
 FLEET := $(call environment,fleet,tests/fleet/environment.yml)
 $(FLEET)/.installed: FILE = tests/fleet/environment.yml
 
-# Stands in for the image's base. Without root or debootstrap, the tests that need it are skipped.
+# Stands in for the image's base. Without root or apt, the tests that need it are skipped.
 SUITE := $(shell grep -Po '^FROM debian:\K\w+' Dockerfile)
-DEBIAN := $(if $(shell test "$$(id -u)" = 0 && command -v debootstrap),$(CACHE)/debian-$(SUITE))
+DEBIAN := $(if $(shell unshare --mount true 2>/dev/null && command -v apt-get),$(CACHE)/debian-$(SUITE))
 
 .PHONY: test-fleet bench-fleet
 
-test-fleet: build $(FLEET)/.installed $(CAFFE2)/.installed $(DEBIAN)
-	PATH=$(FLEET)/bin:$$PATH KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEBIAN=$(DEBIAN) \
+test-fleet: build $(FLEET)/.installed $(CAFFE2)/.installed $(DEBIAN) from-apt
+	PATH=$(FLEET)/bin:$(FROM_APT)/bin:$$PATH KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEBIAN=$(DEBIAN) \
 	  $(FLEET)/bin/python -m pytest tests/fleet $(PYTEST_ARGS)
 
 bench-fleet: build $(FLEET)/.installed
 	PATH=$(FLEET)/bin:$$PATH PYTHONPATH=tests:tests/ort $(FLEET)/bin/python tests/fleet/measure.py
 
-$(CACHE)/debian-$(SUITE):
+$(CACHE)/debian-$(SUITE): | from-apt
 	rm -rf --one-file-system $@.new
-	mkdir -p $(CACHE)
-	unshare --mount debootstrap --variant=minbase $(SUITE) $@.new >/dev/null
+	PATH=$(FROM_APT)/bin:$$PATH unshare --mount debootstrap --variant=minbase $(SUITE) $@.new >/dev/null
 	mv $@.new $@

@@ -1,8 +1,10 @@
-# Stock clients and a browser's driver, for the tests under tests/tools.
+# Stock clients, a browser's driver and the programs that the tests under tests/tools call.
 name: kerf-tools
 channels:
   - conda-forge
 dependencies:
+  - git
+  - graphviz
   - python=3.12
   - pip
   - pip:

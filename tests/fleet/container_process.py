@@ -1,23 +1,19 @@
 """Does a container engine's part, inside new namespaces: ROOT STAGED VOLUME PATH USER COMMAND..."""
 
-import fcntl
 import os
-import socket
-import struct
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 base, staged, volume, volume_path, user, *command = sys.argv[1:]
-SET_FLAGS, UP = 0x8914, 1
 
 
 def mount(*args):
     subprocess.run(["/bin/mount", *args], check=True)
 
 
-# The new network has no other interface.
-with socket.socket() as any_socket:
-    fcntl.ioctl(any_socket, SET_FLAGS, struct.pack("16sH22x", b"lo", UP))
+runpy.run_path(str(Path(__file__).parents[1] / "bring_up_loopback.py"))
 # With no upper layer, it is read-only.
 mount("-t", "overlay", "-o", f"lowerdir={staged}:{base}", "overlay", base)
 mount("--bind", volume, base + volume_path)

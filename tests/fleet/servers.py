@@ -45,7 +45,7 @@ def accepts(port):
 
 def require(program):
     if shutil.which(program) is None:
-        pytest.skip(f"{program} is not installed")
+        pytest.skip(f"apt could not supply {program}, and it is not installed")
 
 
 def run(*command, **options):

@@ -61,7 +61,7 @@ class Container(Server):
 @pytest.fixture(scope="module")
 def staged(tmp_path_factory):
     if not os.path.isdir(os.environ.get("KERF_DEBIAN", "")):
-        pytest.skip("there is no bare Debian; run make test-fleet as root, with debootstrap")
+        pytest.skip("there is no bare Debian: make test-fleet needs root and apt for that")
     folder = tmp_path_factory.mktemp("staged")
     run(DEPLOY / "container/stage", folder)
     return folder

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,10 +24,12 @@ UNSHARE = [
 
 def run_without_the_checkout(script, folder, path, also_hidden=(), **variables):
     """The checkout and the build look empty. `path` are folders to look for programs in first."""
-    if subprocess.run([*UNSHARE, "/usr/sbin/ip", "link"], capture_output=True).returncode != 0:
-        pytest.skip("this needs user namespaces and iproute2")
+    if subprocess.run([*UNSHARE, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this needs user namespaces")
     hidden = [shlex.quote(str(hidden)) for hidden in (BUILD, ROOT, *also_hidden)]
-    prologue = f"ip link set lo up\nfor d in {' '.join(hidden)}; do mount -t tmpfs none $d; done\n"
+    prologue = f"""{shlex.join([sys.executable, str(ROOT / "tests/bring_up_loopback.py")])}
+for d in {" ".join(hidden)}; do mount -t tmpfs none "$d"; done
+"""
     environment = {
         "PATH": ":".join([*map(str, path), "/usr/bin", "/bin", "/usr/sbin"]),
         "HOME": str(folder),

@@ -1,7 +1,9 @@
 """`kerf explain --html`, in a real browser."""
 
+import os
 import re
 import shutil
+import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,11 +14,18 @@ from nets import RANKER, chain, corpus, op, write
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (shutil.which("chromium") and shutil.which("dot")):
-        pytest.skip("Chromium or Graphviz is not installed")
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if program is None:
+        pytest.skip("apt could not supply Chromium, and none is installed")
+    # The machine may have no fonts. These are the ones that Graphviz measures its text in.
+    variables = {**os.environ, "FONTCONFIG_FILE": f"{sys.prefix}/etc/fonts/fonts.conf"}
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+    # Playwright's own Node.js needs a libatomic, which the machine may lack too.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_LIBRARY_PATH", f"{sys.prefix}/lib")
+        playwright = sync_playwright().start()
+    yield playwright.chromium.launch(executable_path=program, args=offline, env=variables)
+    playwright.stop()
 
 
 @pytest.fixture
