@@ -27,8 +27,9 @@ CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
 SOURCES = $(shell find backends base bench client core examples server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools sanitize sanitize-memory sanitize-threads \
-  fuzz soak lint docs baseline format clean configure
+.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools test-compat \
+  from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak lint docs baseline record-release \
+  format clean configure
 
 build: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -126,6 +127,10 @@ docs: build
 # What `make lint` holds the protos to. Run it for each release.
 baseline: $(DEV)/.installed
 	buf build --exclude-source-info --output proto/baseline.binpb
+
+# What `make test-compat` holds later builds to. Run it for each release.
+record-release: build $(CAFFE2)/.installed $(ONNX)/.installed
+	PYTHONPATH=tests:tests/ort KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python $(ONNX)/bin/python tests/compat/record_release.py .
 
 format: $(DEV)/.installed
 	clang-format -i $(SOURCES)
