@@ -25,7 +25,8 @@ export KERF_BUILD := $(abspath $(BUILD))
 CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
-SOURCES = $(shell find backends base bench client core examples server tests -name '*.h' -o -name '*.c' -o -name '*.cc')
+SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples server tests)
+SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools test-compat \
   from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak lint docs baseline record-release \
@@ -110,6 +111,7 @@ fuzz: $(BUILD)/memory/.$(notdir $(DEV)) build $(CAFFE2)/.installed $(ONNX)/.inst
 soak: build $(ONNX)/.installed
 	PYTHONPATH=tests:tests/ort unshare --map-root-user --mount $(ONNX)/bin/python tests/soak.py
 
+TIDY ?= $(SOURCE_FOLDERS)
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
 	buf lint
@@ -119,7 +121,7 @@ lint: configure
 	ruff format --check
 	mypy
 	cmake --build $(BUILD) --target kerf_generated
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -hide-progress '^$(CURDIR)/(backends|base|bench|client|core|examples|server|tests)/'
+	python lint/clang_tidy.py --build $(BUILD) --cache $(CACHE)/clang-tidy --jobs $(JOBS) $(TIDY)
 
 docs: build
 	KERF_WRITE_DOCS=1 $(BUILD)/tests/kerf_tests --gtest_filter='OpsDocTest.*'
