@@ -19,6 +19,8 @@ FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
 export PATH := $(DEV)/bin:$(PATH)
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
+# Or the sanitizers' builds, which have debugging information, would miss in each new checkout.
+export CCACHE_NOHASHDIR := 1
 export PYTHONDONTWRITEBYTECODE := 1
 export KERF_BUILD := $(abspath $(BUILD))
 
@@ -61,9 +63,11 @@ demo: build $(CAFFE2)/.installed
 demo-onnx: build $(ONNX)/.installed
 	$(ONNX)/bin/python examples/minilm_workers.py
 
-# Each of the long suites keeps about one core busy.
+# A suite uses about one core and often waits, so one more runs than there are cores. The longest come first.
+SUITES_AT_ONCE ?= $(shell expr $(JOBS) + 1)
 test: test-unit
-	$(MAKE) --jobs 2 --keep-going --output-sync=target test-e2e test-ort test-fleet test-tools
+	$(MAKE) --jobs $(SUITES_AT_ONCE) --keep-going --output-sync=target \
+	  test-ort test-e2e test-tools test-fleet test-compat
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
@@ -90,19 +94,24 @@ sanitize-threads: $(BUILD)/threads/.$(notdir $(DEV))
 	$(<D)/tests/kerf_state_tests --gtest_brief=1 --gtest_repeat=5
 
 # The prebuilt libraries do not mark their containers' spare room.
-sanitize-memory fuzz: export ASAN_OPTIONS = detect_container_overflow=0
-sanitize-memory fuzz: export LSAN_OPTIONS = suppressions=$(CURDIR)/tests/leaks.supp
+sanitize-client sanitize-memory fuzz: export ASAN_OPTIONS = detect_container_overflow=0
+sanitize-client sanitize-memory fuzz: export LSAN_OPTIONS = suppressions=$(CURDIR)/tests/leaks.supp
 sanitize-memory: $(BUILD)/memory/.$(notdir $(DEV))
-	cmake --build $(<D) --parallel $(JOBS) --target kerf_state_tests kerf_tests
+	cmake --build $(<D) --parallel $(JOBS) --target kerf_client_tests kerf_state_tests kerf_tests
 	ctest --test-dir $(<D) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
 
+sanitize-client: $(BUILD)/memory/.$(notdir $(DEV))
+	cmake --build $(<D) --parallel $(JOBS) --target kerf_client_tests
+	$(<D)/tests/kerf_client_tests --gtest_brief=1
+
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= caffe2_import onnx_import payload run_request text_form
+FUZZ_TARGETS ?= caffe2_import onnx_import payload run_request text_form transport_peer
 fuzz: $(BUILD)/memory/.$(notdir $(DEV)) build $(CAFFE2)/.installed $(ONNX)/.installed
 	cmake --build $(<D) --parallel $(JOBS) --target kerf_fuzzers
 	PYTHONPATH=tests:tests/e2e $(CAFFE2)/bin/python tests/fuzz/seed_caffe2.py $(BUILD)/fuzz
 	PYTHONPATH=tests:tests/ort $(ONNX)/bin/python tests/fuzz/seed_onnx.py $(BUILD)/fuzz
 	PYTHONPATH=tests:tests/ort $(ONNX)/bin/python tests/fuzz/seed_runs.py $(BUILD)/fuzz
+	mkdir -p $(FUZZ_TARGETS:%=$(BUILD)/fuzz/%)
 	echo $(FUZZ_TARGETS) | tr ' ' '\n' | KERF_FUZZ_STORE=$(BUILD)/fuzz/kerfd/store xargs -P $(JOBS) -I{} \
 	  $(<D)/tests/fuzz_{} -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 -verbosity=0 \
 	  -print_final_stats=1 -artifact_prefix=$(BUILD)/fuzz/{}- $(BUILD)/fuzz/{}
