@@ -41,6 +41,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(base)
 add_subdirectory(core)
+add_subdirectory(artifact)
 add_subdirectory(backends)
 add_subdirectory(server)
 add_subdirectory(client)

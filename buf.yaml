@@ -13,6 +13,7 @@ lint:
   # Nobody generates a client from these.
   ignore_only:
     COMMENTS:
+      - proto/kerf/config
       - proto/kerf/payload
       - proto/kerf/store
       - proto/kerf/worker

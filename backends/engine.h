@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -11,14 +12,38 @@
 
 namespace kerf {
 
+// Where a run writes its outputs. The caller of the run owns that memory.
+class OutputBuffers {
+ public:
+  virtual ~OutputBuffers() = default;
+
+  // Room for the packed elements of the output at `position`. It lasts until the run has returned.
+  virtual absl::StatusOr<std::span<char>> Allocate(size_t position, DType dtype,
+                                                   std::span<const int64_t> dims) = 0;
+};
+
+// Outputs on the heap.
+class OutputTensors final : public OutputBuffers {
+ public:
+  absl::StatusOr<std::span<char>> Allocate(size_t position, DType dtype,
+                                           std::span<const int64_t> dims) override {
+    Tensor& tensor = by_position[position] = {dtype, {dims.begin(), dims.end()}};
+    tensor.bytes.resize(tensor.type().MaxBytes());
+    return std::span(tensor.bytes);
+  }
+
+  std::map<size_t, Tensor> by_position;
+};
+
 // A graph that a backend has compiled. It knows its tensors by position only.
 class CompiledGraph {
  public:
   virtual ~CompiledGraph() = default;
 
-  // `inputs` must have passed Signature::BindInputs. Safe to call concurrently.
-  virtual absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
-                                                  const RunControl& control) const = 0;
+  // `inputs` must have passed Signature::BindInputs. Allocates each output once, in order. Safe to
+  // call concurrently.
+  virtual absl::Status Run(std::span<const TensorView> inputs, const RunControl& control,
+                           OutputBuffers& outputs) const = 0;
 };
 
 // A backend that can also compile. It must outlive its graphs.

@@ -1,5 +1,7 @@
 #include "backends/padding.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "base/text.h"
 #include "core/passes/padding.h"
@@ -12,9 +14,9 @@ class PaddedGraph final : public CompiledGraph {
   PaddedGraph(std::unique_ptr<CompiledGraph> fixed, Signature signature)
       : fixed_(std::move(fixed)), signature_(std::move(signature)) {}
 
-  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
-                                          const RunControl& control) const override {
-    KERF_ASSIGN_OR_RETURN(auto real_dims, signature_.OutputDims(inputs));
+  absl::Status Run(std::span<const TensorView> inputs, const RunControl& control,
+                   OutputBuffers& outputs) const override {
+    KERF_ASSIGN_OR_RETURN(const auto real_dims, signature_.OutputDims(inputs));
     std::vector<Tensor> padded(inputs.size());
     std::vector<TensorView> views;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -23,12 +25,16 @@ class PaddedGraph final : public CompiledGraph {
       padded[i].bytes.resize(type.MaxBytes());
       views.push_back({inputs[i].name, type.dtype, padded[i].dims, padded[i].bytes});
     }
-    KERF_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, fixed_->Run(views, control));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i].dims = std::move(real_dims[i]);
-      outputs[i].bytes.resize(outputs[i].type().MaxBytes());
+    OutputTensors whole;
+    KERF_RETURN_IF_ERROR(fixed_->Run(views, control, whole));
+    for (const auto& [position, tensor] : whole.by_position) {
+      KERF_ASSIGN_OR_RETURN(const std::span<char> rows,
+                            outputs.Allocate(position, tensor.dtype, real_dims[position]));
+      if (rows.size() > tensor.bytes.size())
+        return absl::InternalError("the backend returned too few rows");
+      std::copy_n(tensor.bytes.begin(), rows.size(), rows.begin());
     }
-    return outputs;
+    return absl::OkStatus();
   }
 
  private:

@@ -23,7 +23,11 @@ namespace fs = std::filesystem;
 
 absl::Status Failed(std::string_view action, const fs::path& path) {
   const int error = errno;
-  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", Quote(path.string())));
+  absl::Status status =
+      absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", Quote(path.string())));
+  // Abseil gives that code to a device that has gone, too.
+  return absl::IsNotFound(status) && error != ENOENT ? absl::UnavailableError(status.message())
+                                                     : status;
 }
 
 fs::path FolderOf(const fs::path& path) {
@@ -97,8 +101,11 @@ std::vector<FileInfo> ListFolder(const fs::path& folder) {
   std::vector<FileInfo> files;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    if (absl::StatusOr<FileInfo> file = FileInfo::Of(entry->path()); file.ok())
+    if (absl::StatusOr<FileInfo> file = FileInfo::Of(entry->path()); file.ok()) {
       files.push_back(*std::move(file));
+    } else if (!absl::IsNotFound(file.status())) {
+      throw std::runtime_error(std::string(file.status().message()));
+    }
   }
   // To take a folder that cannot be read for an empty one would make all files look unneeded.
   if (error && error != std::errc::no_such_file_or_directory)
@@ -106,8 +113,18 @@ std::vector<FileInfo> ListFolder(const fs::path& folder) {
   return files;
 }
 
-bool Touch(const fs::path& path) {
-  return utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0 || access(path.c_str(), F_OK) == 0;
+absl::Status Touch(const fs::path& path) {
+  return utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0 ? absl::OkStatus()
+                                                            : FileInfo::Of(path).status();
+}
+
+absl::Status RemoveFile(const fs::path& path) {
+  return unlink(path.c_str()) == 0 || errno == ENOENT ? absl::OkStatus() : Failed("remove", path);
+}
+
+fs::path BundledFile(const char* name) {
+  std::error_code error;  // Loading the file will fail, and name it.
+  return fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / name;
 }
 
 absl::Status MakeFolders(const fs::path& folder) {

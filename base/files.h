@@ -41,11 +41,21 @@ struct FileInfo {
 
   bool operator==(const FileInfo&) const = default;
 };
-// Empty if the folder is not there. Throws if it cannot be read.
+// Empty if the folder is not there. Throws if it, or the details of a file in it, cannot be read.
 std::vector<FileInfo> ListFolder(const std::filesystem::path& folder);
 
-// Sets the file's time to now. Returns whether it exists.
-bool Touch(const std::filesystem::path& path);
+// Sets the file's time to now, where that is allowed. NOT_FOUND means that it is not there.
+absl::Status Touch(const std::filesystem::path& path);
+// Succeeds if the file is not there.
+absl::Status RemoveFile(const std::filesystem::path& path);
+
+// For a call to which a missing file or object is no failure.
+inline absl::Status UnlessNotFound(const absl::Status& status) {
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+// A file of the tree that has this program one folder down.
+std::filesystem::path BundledFile(const char* name);
 
 // Each new folder is synced into its parent.
 absl::Status MakeFolders(const std::filesystem::path& folder);

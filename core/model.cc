@@ -15,6 +15,10 @@ const Dialect& DialectOf(const Graph& graph) {
   return graph.is_onnx() ? OnnxDialect() : Caffe2Dialect();
 }
 
+const Dialect& DialectOf(const Node& node) {
+  return node.domain == kCaffe2Domain ? Caffe2Dialect() : OnnxDialect();
+}
+
 ModelFormat FormatOf(const Graph& graph) { return DialectOf(graph).format(); }
 
 ModelFormat FormatOf(std::string_view model) {

@@ -97,16 +97,17 @@ Digest GraphHasher::GraphId(std::span<const Digest> weights) const {
   return hasher.Finish();
 }
 
-Digest GraphHasher::Fingerprint(std::span<const Digest> weights, const Backend& backend) const {
+Digest GraphHasher::Fingerprint(std::span<const Digest> weights, std::string_view backend,
+                                std::string_view version, bool fixed_shapes) const {
   Hasher hasher = structure_;
-  hasher.Field(backend.name()).Field(backend.version());
-  hasher.Field(backend.traits().fixed_shapes ? "fixed" : "dynamic");
+  hasher.Field(backend).Field(version).Field(fixed_shapes ? "fixed" : "dynamic");
   for (const Digest& weight : weights) hasher.Field(weight.hex());
   return hasher.Finish();
 }
 
 Digest Fingerprint(const Graph& graph, std::span<const Digest> weights, const Backend& backend) {
-  return GraphHasher(graph).Fingerprint(weights, backend);
+  return GraphHasher(graph).Fingerprint(weights, backend.name(), backend.version(),
+                                        backend.traits().fixed_shapes);
 }
 
 Digest NamesDigest(const Graph& graph) {

@@ -51,7 +51,8 @@ class GraphHasher {
   // The identity of a graph, whatever runs it: its structure, its bounds and its weights' contents.
   Digest GraphId(std::span<const Digest> weights) const;
   // The identity of that graph as one version of one backend compiles it.
-  Digest Fingerprint(std::span<const Digest> weights, const Backend& backend) const;
+  Digest Fingerprint(std::span<const Digest> weights, std::string_view backend,
+                     std::string_view version, bool fixed_shapes) const;
 
  private:
   Hasher structure_;

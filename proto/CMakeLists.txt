@@ -11,6 +11,7 @@ kerf_generate(service_sources grpc/health/v1/health.proto cpp)
 add_library(kerf_service_proto STATIC ${service_sources})
 target_link_libraries(kerf_service_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 
+kerf_generate(private_sources kerf/config/v1/config.proto cpp)
 kerf_generate(private_sources kerf/store/v1/record.proto cpp)
 kerf_generate(private_sources kerf/worker/v1/worker.proto cpp)
 add_library(kerf_private_proto STATIC ${private_sources})

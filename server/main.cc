@@ -13,10 +13,8 @@
 #include "base/address.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "core/ir/text_form.h"
-#include "core/model.h"
-#include "server/http.h"
-#include "server/log.h"
+#include "server/common/log.h"
+#include "server/rpc/http.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service.h"
 
@@ -52,19 +50,8 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-// A backend starts up at its first question, which should not be a caller's.
-absl::Status WarmUp(const Service& service) {
-  KERF_ASSIGN_OR_RETURN(const Graph graph, ParseGraph(R"(opset "" 17 input %x: float32[1]
-                                                         %y: float32[1] = Relu(%x) return %y)"));
-  for (size_t i = 0; i < service.backends().size(); ++i) {
-    if (service.config.backends[i].in_process)
-      service.backends()[i]->Supports(WriteModel(graph)).IgnoreError();
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Serve(const Flags& flags) {
-  // Blocked before any thread starts, so that only sigtimedwait below receives them.
+  // Blocked before any thread starts, so that only sigwait below receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
@@ -82,13 +69,10 @@ absl::Status Serve(const Flags& flags) {
   KERF_ASSIGN_OR_RETURN(const auto http,
                         HttpServer::Start(flags.http, {[&] { return service->RenderMetrics(); },
                                                        [&] { return service->ready.load(); }}));
-  KERF_RETURN_IF_ERROR(service->CatalogOf("").status());
-  KERF_RETURN_IF_ERROR(WarmUp(*service));
   KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen, flags.tls));
   Log("listening", {{"grpc", rpc->address()}, {"http", http->address()}});
   int received = 0;
-  const timespec second{.tv_sec = 1};
-  while ((received = sigtimedwait(&stop_signals, nullptr, &second)) < 0) service->Tend();
+  sigwait(&stop_signals, &received);
   Log("stopping", {{"signal", received == SIGINT ? "SIGINT" : "SIGTERM"}});
   return absl::OkStatus();
 }

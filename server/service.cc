@@ -1,33 +1,54 @@
 #include "server/service.h"
 
+#include <algorithm>
+
 #include "base/status.h"
-#include "server/log.h"
-#include "server/open_bucket.h"
+#include "server/common/log.h"
+#include "server/store/bucket_record_store.h"
+#include "server/store/open_bucket.h"
+#include "server/worker/programs.h"
 
 namespace kerf {
 namespace {
 
-void LogFailureOf(const std::function<absl::Status()>& chore) {
-  try {
-    if (const absl::Status status = chore(); !status.ok())
-      Log("upkeep_failed", {{"error", status.ToString()}});
-  } catch (const std::exception& error) {
-    Log("upkeep_failed", {{"error", error.what()}});
-  }
-}
+using std::chrono::seconds;
+
+constexpr seconds kLongestIdleWorker(60);
+// How long after a start the clients get to take their leases again.
+constexpr seconds kLeastStartUp(5);
+constexpr seconds kMostStartUp(600);
 
 }  // namespace
 
+Service::Service(Config config, const ServiceOptions& options)
+    : config(std::move(config)),
+      embedded(options.embedded),
+      access(options.tokens),
+      workers_(PooledWorker(this->config), seconds(limits().compile_seconds)),
+      planner_(this->config, workers_, metrics) {}
+
 absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& options) {
-  KERF_ASSIGN_OR_RETURN(Config config,
-                        options.config.empty() ? Config() : ReadConfig(options.config));
+  KERF_ASSIGN_OR_RETURN(Config config, ReadConfig(options.config));
   std::unique_ptr<Service> service(new Service(std::move(config), options));
   KERF_RETURN_IF_ERROR(service->access.Reload());
-  KERF_ASSIGN_OR_RETURN(service->engines_, Engines::Load(service->config, service->metrics));
-  for (const Backend* backend : service->backends())
-    service->metrics.NoteBackend(backend->name(), backend->version());
+  KERF_ASSIGN_OR_RETURN(service->backends_, DescribeBackends(service->config, service->workers_,
+                                                             /*warm_up=*/!options.embedded));
+  for (const BackendInfo& backend : service->backends_)
+    service->metrics.NoteBackend(backend.name, backend.version);
   KERF_RETURN_IF_ERROR(service->OpenStore(options));
+  KERF_RETURN_IF_ERROR(service->StartRuntime());
+  if (options.embedded) return service;
+  KERF_RETURN_IF_ERROR(service->TenantNamed("").names().Refresh());
+  service->StartUpkeep();
   return service;
+}
+
+Service::~Service() {
+  workers_.Stop();
+  if (runtime_) runtime_->Stop();
+  upkeep_.clear();
+  // A load that makes room in the store reaches the runtime through its tenant.
+  if (runtime_) runtime_->graphs().WaitForLoads();
 }
 
 absl::Status Service::OpenStore(const ServiceOptions& options) {
@@ -42,68 +63,124 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
   if (address && options.store.empty()) root += "-" + Digest::Of(address->ToString()).Short();
   KERF_ASSIGN_OR_RETURN(volume_, Volume::Open(std::move(root), limits().store_bytes,
                                               address ? address->ToString() : ""));
+  for (const auto& [tenant, bytes] : config.tenants.store_bytes)
+    volume_->SetBudget(Volume::TenantId(tenant), bytes);
   if (embedded) return absl::OkStatus();
+  KERF_ASSIGN_OR_RETURN(watcher_, Watcher::Create());
   if (address) {
     KERF_ASSIGN_OR_RETURN(bucket_, OpenBucket(*address, metrics));
     // Only a replica with a cache is of use without its bucket.
     if (!volume_->exists()) KERF_RETURN_IF_ERROR(Remote(*bucket_, "").Probe());
-    follower_ = std::make_unique<Repeater>(std::chrono::seconds(config.sync_seconds), [this] {
-      for (Catalog* catalog : Catalogs())
-        LogFailureOf([catalog] { return catalog->FollowBucket(); });
-    });
   }
-  KERF_RETURN_IF_ERROR(Store(*volume_).Prepare());
+  const Store store(*volume_);
+  KERF_RETURN_IF_ERROR(store.Prepare());
   volume_->Measure();
+  return watcher_->Watch(store.Folder(Store::kParts)).status();
+}
+
+absl::Status Service::StartRuntime() {
+  compiler_ = std::make_unique<Compiler>(config, workers_, watcher_.get(), metrics);
+  Runtime::Options options{
+      .threads = std::clamp(UsableCpus(), 2, 8),
+      .runs = limits().runs,
+      .queue = {limits().queue, config.tenants.queue},
+      .graph_memory_bytes = {limits().graph_memory_bytes, config.tenants.graph_memory_bytes},
+      .run_memory_bytes = limits().run_memory_bytes,
+      .run_timeout = seconds(limits().run_seconds),
+      .load_timeout = seconds(limits().compile_seconds),
+      .first_quarantine = seconds(config.quarantine_seconds)};
+  for (const BackendInfo& backend : backends_)
+    options.backends.push_back({backend.name, RunnerWorker(config, !backend.saves_artifacts)});
+  KERF_ASSIGN_OR_RETURN(runtime_, Runtime::Start(std::move(options), metrics));
   return absl::OkStatus();
 }
 
-Service::~Service() {
-  if (engines_) engines_->Stop();
-}
-
-absl::StatusOr<Catalog*> Service::CatalogOf(const std::string& tenant) {
-  Catalog* catalog = nullptr;
-  {
-    const MutexLock lock(mutex_);
-    const auto [entry, is_new] = catalogs_.try_emplace(
-        tenant, tenant,
-        Catalog::Shared{config, *volume_, *engines_, graphs_, runs_, metrics, bucket_.get()});
-    catalog = &entry->second;
-    // A command reads the records only when it is asked for them.
-    if (!is_new || embedded) return catalog;
-  }
-  KERF_RETURN_IF_ERROR(catalog->registry().Refresh());
-  return catalog;
-}
-
-void Service::Tend() {
-  constexpr std::chrono::seconds kLongestIdle(1);
-  engines_->RetireWorkers(kLongestIdle);
-  planners.Retire(kLongestIdle);
-  LogFailureOf([this] {
-    volume_->CleanScratch();
-    return access.Reload();
+// On three threads, so that neither the bucket nor a compile holds up the rest.
+void Service::StartUpkeep() {
+  upkeep_.emplace_back(seconds(1), [this] {
+    workers_.Shrink(kLongestIdleWorker);
+    runtime_->Maintain();
+    LogFailureOf([this] {
+      volume_->CleanScratch();
+      return access.Reload();
+    });
   });
-  for (Catalog* catalog : Catalogs()) LogFailureOf([catalog] { return catalog->Tend(); });
+  upkeep_.emplace_back(SyncInterval(), [this] {
+    for (Tenant* tenant : Tenants()) LogFailureOf([tenant] { return tenant->Sync(); });
+  });
+  upkeep_.emplace_back(seconds(config.sync_seconds), [this] {
+    for (Tenant* tenant : Tenants()) tenant->FinishRecentPending();
+  });
 }
 
-std::vector<Catalog*> Service::Catalogs() {
-  std::vector<Catalog*> catalogs;
+seconds Service::SyncInterval() const { return seconds(bucket_ ? config.sync_seconds : 1); }
+
+std::pair<std::unique_ptr<const Store>, std::unique_ptr<RecordStore>> Service::StoresOf(
+    const std::string& id) {
+  const auto make_room = std::bind_front(&Service::MakeRoom, this, id);
+  if (bucket_) {
+    auto store = std::make_unique<BucketStore>(*volume_, id, Remote(*bucket_, id), make_room);
+    auto records = std::make_unique<BucketRecordStore>(*store);
+    return {std::move(store), std::move(records)};
+  }
+  auto store = std::make_unique<Store>(*volume_, id, make_room);
+  auto records = std::make_unique<DiskRecordStore>(*store);
+  return {std::move(store), std::move(records)};
+}
+
+Tenant& Service::TenantNamed(const std::string& name) {
   const MutexLock lock(mutex_);
-  catalogs.reserve(catalogs_.size());
-  for (auto& [tenant, catalog] : catalogs_) catalogs.push_back(&catalog);
-  return catalogs;
+  std::unique_ptr<Tenant>& tenant = tenants_[name];
+  if (tenant) return *tenant;
+  const seconds retention(config.retention_seconds);
+  const GarbageCollector::Policy policy{
+      retention, SyncInterval(),
+      embedded ? seconds(0) : std::clamp(retention, kLeastStartUp, kMostStartUp)};
+  auto [store, records] = StoresOf(Volume::TenantId(name));
+  tenant = std::make_unique<Tenant>(
+      name, std::move(store), std::move(records),
+      Tenant::Shared{config, backends_, *compiler_, *runtime_, policy, /*compiles=*/!embedded});
+  return *tenant;
+}
+
+std::vector<Tenant*> Service::Tenants() {
+  std::vector<Tenant*> tenants;
+  const MutexLock lock(mutex_);
+  tenants.reserve(tenants_.size());
+  for (const auto& [name, tenant] : tenants_) tenants.push_back(tenant.get());
+  return tenants;
+}
+
+void Service::MakeRoom(const std::string& id, int64_t bytes) {
+  std::vector<Share> shares;
+  std::set<std::string> open;
+  for (Tenant* tenant : Tenants()) {
+    shares.push_back(tenant->collector().ShareInMakingRoom());
+    open.insert(tenant->store().tenant());
+  }
+  // Those that have not called since the start have nothing in use.
+  std::vector<std::unique_ptr<const Store>> idle;
+  for (const std::string& other : volume_->Tenants()) {
+    if (open.contains(other)) continue;
+    shares.push_back({*idle.emplace_back(StoresOf(other).first),
+                      {},
+                      [](const std::string& /*digest*/) { return false; }});
+  }
+  const absl::StatusOr<int64_t> freed = kerf::MakeRoom(shares, id, bytes);
+  if (!freed.ok()) Log("collection_failed", {{"error", Describe(freed.status())}});
+  if (freed.value_or(0) > 0) Log("collected", {{"bytes", std::to_string(*freed)}});
 }
 
 std::string Service::RenderMetrics() {
-  Metrics::Levels levels{.cache = graphs_.totals(),
-                         .memory_budget = limits().graph_memory_bytes,
-                         .stored_bytes = volume_->bytes(),
-                         .store_budget = volume_->budget(),
-                         .waiting = {{"runs", runs_.waiting()},
-                                     {"transforms", transforms.waiting()},
-                                     {"compiles", engines_->waiting()}}};
-  for (const Catalog* catalog : Catalogs()) levels.shared_bytes += catalog->SharedBytes();
+  const ChildProcess::Usage children = ChildProcess::TotalUsage();
+  Metrics::Levels levels{
+      .child_cpu_seconds = children.cpu_seconds,
+      .child_resident_bytes = children.resident_bytes,
+      .stored_bytes = volume_->bytes(),
+      .store_budget = volume_->budget(),
+      .waiting = {{"transforms", planner_.waiting()}, {"compiles", compiler_->waiting()}}};
+  runtime_->ReadLevels(levels);
+  for (const Tenant* tenant : Tenants()) levels.shared_bytes += tenant->SharedBytes();
   return metrics.Render(levels);
 }
 

@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <filesystem>
+#include <list>
 #include <map>
 #include <memory>
 
-#include "server/access.h"
-#include "server/catalog.h"
-#include "server/repeater.h"
+#include "server/common/periodic_task.h"
+#include "server/planning/planner.h"
+#include "server/rpc/access.h"
+#include "server/tenant/tenant.h"
 
 namespace kerf {
 
@@ -29,48 +31,51 @@ struct ServiceOptions {
 // All that the RPC handlers work on. Thread-safe.
 class Service {
  public:
-  // Loads the backends and opens the store.
+  // Has a worker try the backends, and opens the store.
   static absl::StatusOr<std::unique_ptr<Service>> Open(const ServiceOptions& options);
   // Cancels the compiles that are running.
   ~Service();
 
-  // Reads the tenant's records at its first use.
-  absl::StatusOr<Catalog*> CatalogOf(const std::string& tenant) KERF_EXCLUDES(mutex_);
-
-  // The upkeep of a daemon, for about every second.
-  void Tend() KERF_EXCLUDES(mutex_);
-
+  // Never blocks.
+  Tenant& TenantNamed(const std::string& name) KERF_EXCLUDES(mutex_);
   std::string RenderMetrics() KERF_EXCLUDES(mutex_);
 
   const ServerLimits& limits() const { return config.limits; }
-  std::span<const Backend* const> backends() const { return engines_->backends(); }
+  std::span<const BackendInfo> backends() const { return backends_; }
+  Planner& planner() { return planner_; }
+  Runtime& runtime() { return *runtime_; }
 
   const Config config;
   const bool embedded;
   Metrics metrics;
   Access access;
-  Gate calls{"calls", config.limits.calls, 0};
-  Gate transforms{"transforms", config.limits.transforms, config.limits.queue,
-                  metrics.QueueObserver("transforms")};
-  WorkerPool planners{config.limits.transforms, 0};  // For those that have passed that gate.
   std::atomic<bool> ready = false;
 
  private:
-  Service(Config config, const ServiceOptions& options)
-      : config(std::move(config)), embedded(options.embedded), access(options.tokens) {}
+  Service(Config config, const ServiceOptions& options);
 
   absl::Status OpenStore(const ServiceOptions& options);
-  std::vector<Catalog*> Catalogs() KERF_EXCLUDES(mutex_);
+  absl::Status StartRuntime();
+  void StartUpkeep();
+  std::chrono::seconds SyncInterval() const;
+  // `id` is a Volume::TenantId.
+  std::pair<std::unique_ptr<const Store>, std::unique_ptr<RecordStore>> StoresOf(
+      const std::string& id);
+  void MakeRoom(const std::string& id, int64_t bytes);
+  std::vector<Tenant*> Tenants() KERF_EXCLUDES(mutex_);
 
-  Gate runs_{"runs", config.limits.runs, config.limits.queue, metrics.QueueObserver("runs")};
+  // Each uses only those above it, but for the runtime's loads, which use the tenants.
   std::unique_ptr<Bucket> bucket_;
   std::unique_ptr<Volume> volume_;
-  std::unique_ptr<Engines> engines_;
+  std::unique_ptr<Watcher> watcher_;
+  WorkerPool workers_;
+  std::vector<BackendInfo> backends_;
+  Planner planner_;
+  std::unique_ptr<Compiler> compiler_;
   Mutex mutex_;
-  std::map<std::string, Catalog> catalogs_ KERF_GUARDED_BY(mutex_);
-  // These two are last, since their threads use all of the above.
-  GraphCache graphs_{config.limits.graph_memory_bytes};
-  std::unique_ptr<Repeater> follower_;
+  std::map<std::string, std::unique_ptr<Tenant>> tenants_ KERF_GUARDED_BY(mutex_);
+  std::unique_ptr<Runtime> runtime_;
+  std::list<PeriodicTask> upkeep_;
 };
 
 }  // namespace kerf

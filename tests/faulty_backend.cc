@@ -1,26 +1,27 @@
 // The ORT backend, with faults that an op of the model brings on:
 //
-//   when asked        Atan crashes
+//   when asked        Atan crashes, and Softsign hangs
 //   while compiling   Sinh crashes, Cosh hangs, Asinh exhausts memory, and Tan waits for as long as
 //                     the file $KERF_FAULT_HOLD exists
 //   while running     Acosh crashes, Atanh hangs, and Sin makes the last element of each output
-//   wrong
+//                     wrong. Asin crashes on another thread, if its first element is negative
 
-#include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "backends/ort/session.h"
 #include "client/api/credentials.h"
-#include "core/model.h"
 
 namespace kerf::provider {
 namespace {
 
+// Looks for a node's op_type field, which an artifact's model has too.
 bool Has(std::string_view model, std::string_view op) {
-  const absl::StatusOr<Graph> graph = ReadModel(model);
-  return graph.ok() && std::ranges::count(graph->nodes(), op, &Node::op) > 0;
+  const std::string field = std::string{'\x22', static_cast<char>(op.size())}.append(op);
+  return model.find(field) != std::string_view::npos;
 }
 
 void Pause() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
@@ -41,15 +42,18 @@ ort::Model Compile(std::string_view model, std::span<const TensorView> weights) 
 
 class FaultyRunnable final : public Runnable {
  public:
-  explicit FaultyRunnable(const ort::Model& model)
-      : inner_(ort::OpenSession(model)),
-        crashes_(Has(model.bytes, "Acosh")),
-        hangs_(Has(model.bytes, "Atanh")),
-        errs_(Has(model.bytes, "Sin")) {}
+  FaultyRunnable(std::unique_ptr<Runnable> inner, std::string_view model)
+      : inner_(std::move(inner)),
+        crashes_(Has(model, "Acosh")),
+        crashes_on_data_(Has(model, "Asin")),
+        hangs_(Has(model, "Atanh")),
+        errs_(Has(model, "Sin")) {}
 
   void Run(std::span<const TensorView> inputs, const RunControl& control,
            const OutputSink& sink) override {
     if (crashes_) std::raise(SIGSEGV);
+    if (crashes_on_data_ && *reinterpret_cast<const float*>(inputs[0].bytes.data()) < 0)
+      std::thread([] { std::raise(SIGSEGV); }).join();
     if (hangs_) Hang();
     inner_->Run(inputs, control, [&](TensorView output) {
       std::string bytes(output.bytes);
@@ -62,6 +66,7 @@ class FaultyRunnable final : public Runnable {
  private:
   std::unique_ptr<Runnable> inner_;
   bool crashes_;
+  bool crashes_on_data_;
   bool hangs_;
   bool errs_;
 };
@@ -70,22 +75,29 @@ void SaveArtifact(std::string_view model, std::span<const TensorView> weights, c
   ort::SaveArtifact(Compile(model, weights), folder);
 }
 
+std::unique_ptr<Runnable> LoadArtifact(const char* folder, std::span<const char* const> files) {
+  std::ostringstream model;
+  model << std::ifstream(std::filesystem::path(folder) / files[0]).rdbuf();
+  return std::make_unique<FaultyRunnable>(ort::LoadArtifact(folder, files), model.str());
+}
+
 }  // namespace
 
 Identity Identify() { return {"faulty", "1" + EnvironmentVariable("KERF_FAULT_VERSION"), "CPU"}; }
 
 void CheckCompatibility(std::string_view model) {
   if (Has(model, "Atan")) std::raise(SIGSEGV);
+  if (Has(model, "Softsign")) Hang();
   ort::CheckKernels(model);
 }
 
 const Compiler* GetCompiler() {
-  static constexpr Compiler kCompiler{ort::OutputTypes, SaveArtifact, ort::LoadArtifact};
+  static constexpr Compiler kCompiler{ort::OutputTypes, SaveArtifact, LoadArtifact};
   return &kCompiler;
 }
 
 std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const TensorView> weights) {
-  return std::make_unique<FaultyRunnable>(Compile(model, weights));
+  return std::make_unique<FaultyRunnable>(ort::OpenSession(Compile(model, weights)), model);
 }
 
 }  // namespace kerf::provider

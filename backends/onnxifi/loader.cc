@@ -1,6 +1,8 @@
 #include "backends/onnxifi/loader.h"
 
+#include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "backends/padding.h"
@@ -68,8 +70,7 @@ class OnnxifiEngine final : public Engine {
     size_t size = version.size() - 1;
     library_.onnxGetBackendInfo(ids_[0], ONNXIFI_BACKEND_VERSION, version.data(), &size);
     version_ = Printable(version.data());
-    const uint64_t no_properties = ONNXIFI_PROPERTY_NONE;
-    return Check("onnxInitBackend", library_.onnxInitBackend(ids_[0], &no_properties, &backend_));
+    return absl::OkStatus();
   }
 
   const std::string& name() const override { return name_; }
@@ -118,6 +119,14 @@ class OnnxifiEngine final : public Engine {
  private:
   using ModelUser = std::function<absl::Status(std::string_view model, const Descriptors& weights)>;
 
+  // Not before the first graph, since a process that only plans should not take the device.
+  absl::Status InitBackend() const {
+    const std::scoped_lock lock(init_mutex_);
+    if (backend_ != nullptr) return absl::OkStatus();
+    const uint64_t no_properties = ONNXIFI_PROPERTY_NONE;
+    return Check("onnxInitBackend", library_.onnxInitBackend(ids_[0], &no_properties, &backend_));
+  }
+
   // The graph as the backend sees it.
   Graph Submitted(const Graph& graph) const {
     return traits_.fixed_shapes ? Anonymized(AtBounds(graph)) : Anonymized(graph);
@@ -131,7 +140,8 @@ class OnnxifiEngine final : public Engine {
   Library library_;
   BackendTraits traits_;
   std::vector<onnxBackendID> ids_;
-  onnxBackend backend_ = nullptr;
+  mutable std::mutex init_mutex_;
+  mutable onnxBackend backend_ = nullptr;
   kerfLastErrorFunction last_error_ = nullptr;
   kerfRunGraphFunction run_graph_ = nullptr;
   kerfInferTypesFunction infer_types_ = nullptr;
@@ -147,14 +157,36 @@ class OnnxifiGraph final : public CompiledGraph {
   OnnxifiGraph& operator=(const OnnxifiGraph&) = delete;
   ~OnnxifiGraph() override { engine_.library().onnxReleaseGraph(handle_); }
 
-  absl::StatusOr<std::vector<Tensor>> Run(std::span<const TensorView> inputs,
-                                          const RunControl& control) const override {
-    return engine_.run_graph() != nullptr ? RunWithExtension(inputs, control) : RunPlain(inputs);
+  absl::Status Run(std::span<const TensorView> inputs, const RunControl& control,
+                   OutputBuffers& outputs) const override {
+    return engine_.run_graph() != nullptr ? RunWithExtension(inputs, control, outputs)
+                                          : RunPlain(inputs, outputs);
   }
 
  private:
-  absl::StatusOr<std::vector<Tensor>> RunWithExtension(std::span<const TensorView> inputs,
-                                                       const RunControl& control) const {
+  // Copies the outputs that a backend lends, one after another.
+  struct Receiver {
+    absl::Status Take(const kerfTensor& output) {
+      const std::optional<DType> dtype = DTypeFromOnnx(output.dataType);
+      if (!dtype || count == expected) return WrongOutputs();
+      KERF_ASSIGN_OR_RETURN(const std::span<char> room,
+                            buffers.Allocate(count++, *dtype, {output.shape, output.rank}));
+      std::copy_n(static_cast<const char*>(output.data), room.size(), room.begin());
+      return absl::OkStatus();
+    }
+
+    OutputBuffers& buffers;
+    size_t expected;
+    size_t count = 0;
+    absl::Status status;
+  };
+
+  static absl::Status WrongOutputs() {
+    return absl::InternalError("the backend did not return the graph's outputs");
+  }
+
+  absl::Status RunWithExtension(std::span<const TensorView> inputs, const RunControl& control,
+                                OutputBuffers& outputs) const {
     std::vector<kerfTensor> lent;
     lent.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -163,43 +195,38 @@ class OnnxifiGraph final : public CompiledGraph {
                       std::span(inputs[i].bytes).data()});
     }
     const auto receive = [](void* context, const kerfTensor* output) {
-      const std::optional<DType> dtype = DTypeFromOnnx(output->dataType);
-      if (!dtype) return;
-      const std::vector<int64_t> dims(output->shape, output->shape + output->rank);
-      const auto* data = static_cast<const char*>(output->data);
-      static_cast<std::vector<Tensor>*>(context)->push_back(
-          {*dtype, dims, std::string(data, data + ByteSize(*dtype, dims).value_or(0))});
+      auto* receiver = static_cast<Receiver*>(context);
+      receiver->status.Update(receiver->Take(*output));
     };
     kerfRunControl limits{.maxBytes = control.max_bytes, .context = &control.cancelled};
     if (control.cancelled)
       limits.cancelled = [](const void* cancelled) {
         return IsSet(*static_cast<const Cancelled*>(cancelled)) ? 1 : 0;
       };
-    std::vector<Tensor> outputs;
+    Receiver receiver{outputs, signature_.outputs.size()};
     KERF_RETURN_IF_ERROR(engine_.Check(
         "kerfRunGraph",
-        engine_.run_graph()(handle_, lent.size(), lent.data(), &limits, receive, &outputs)));
-    if (outputs.size() != signature_.outputs.size()) {
-      return absl::InternalError("the backend did not return the graph's outputs");
-    }
-    return outputs;
+        engine_.run_graph()(handle_, lent.size(), lent.data(), &limits, receive, &receiver)));
+    KERF_RETURN_IF_ERROR(receiver.status);
+    return receiver.count == receiver.expected ? absl::OkStatus() : WrongOutputs();
   }
 
   // Plain ONNXIFI returns no shapes, so we work them out first.
-  absl::StatusOr<std::vector<Tensor>> RunPlain(std::span<const TensorView> inputs) const {
-    KERF_ASSIGN_OR_RETURN(auto output_dims, signature_.OutputDims(inputs));
+  absl::Status RunPlain(std::span<const TensorView> inputs, OutputBuffers& outputs) const {
+    KERF_ASSIGN_OR_RETURN(const auto dims, signature_.OutputDims(inputs));
     std::vector<TensorView> named_inputs(inputs.begin(), inputs.end());
     for (size_t i = 0; i < inputs.size(); ++i) named_inputs[i].name = signature_.inputs[i].name;
-    std::vector<Tensor> outputs(output_dims.size());
     std::vector<TensorView> buffers;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      Tensor& output = outputs[i] = {signature_.outputs[i].type.dtype, std::move(output_dims[i])};
-      output.bytes.resize(output.type().MaxBytes());
-      buffers.push_back({signature_.outputs[i].name, output.dtype, output.dims, output.bytes});
+    for (size_t i = 0; i < dims.size(); ++i) {
+      const Port& port = signature_.outputs[i];
+      KERF_ASSIGN_OR_RETURN(const std::span<char> room,
+                            outputs.Allocate(i, port.type.dtype, dims[i]));
+      // What the backend leaves unwritten must not show another run's data.
+      std::ranges::fill(room, 0);
+      buffers.push_back({port.name, port.type.dtype, dims[i], {room.data(), room.size()}});
     }
     const Layout layout = engine_.library().layout;
-    KERF_RETURN_IF_ERROR(SetAndRun({named_inputs, layout}, {buffers, layout}));
-    return outputs;
+    return SetAndRun({named_inputs, layout}, {buffers, layout});
   }
 
   absl::Status SetAndRun(const Descriptors& inputs, const Descriptors& outputs) const {
@@ -231,6 +258,7 @@ class OnnxifiGraph final : public CompiledGraph {
 
 absl::Status OnnxifiEngine::Submit(const Graph& graph, std::span<const std::string_view> weights,
                                    const ModelUser& use) const {
+  KERF_RETURN_IF_ERROR(InitBackend());
   const Graph submitted = Submitted(graph);
   const Signature signature = Signature::Of(submitted);
   std::vector<std::vector<int64_t>> dims(weights.size());
@@ -273,6 +301,7 @@ absl::Status OnnxifiEngine::SaveArtifact(const Graph& graph,
 absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::LoadArtifact(
     const Graph& graph, const std::string& folder, std::span<const std::string> files) const {
   if (!saves_artifacts()) return absl::UnimplementedError("it saves no artifacts");
+  KERF_RETURN_IF_ERROR(InitBackend());
   std::vector<const char*> names;
   for (const std::string& file : files) names.push_back(file.c_str());
   onnxGraph handle = nullptr;

@@ -34,6 +34,8 @@ class LargeBlocks {
         return kept_.extract(fit).mapped();
       }
     }
+    // A run's limit is checked against its process's memory too, where kept blocks count.
+    if (current_limit != nullptr) ShrinkTo(current_limit->headroom());
     void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED) return nullptr;
     madvise(block, size, MADV_HUGEPAGE);  // Kernels stride over whole tensors, and miss the TLB.

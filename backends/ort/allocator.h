@@ -21,6 +21,7 @@ class AllocationLimit {
   AllocationLimit& operator=(const AllocationLimit&) = delete;
 
   bool was_reached() const { return was_reached_; }
+  uint64_t headroom() const { return max_bytes_ - held_; }
 
   void Charge(uint64_t bytes);
   void Refund(uint64_t bytes);

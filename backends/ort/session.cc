@@ -1,6 +1,7 @@
 #include "backends/ort/session.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "backends/ort/allocator.h"
@@ -55,6 +56,25 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
     throw Failure(no_memory ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
                   error.what());
   }
+}
+
+void AddGuardDomain(Ort::SessionOptions& options) {
+  // The first session that has a domain registers it for the process, and fails if another does so
+  // at the same time. So a tiny one goes first.
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    onnx::ModelProto model;
+    model.set_ir_version(onnx::IR_VERSION_2021_7_30);
+    model.add_opset_import()->set_version(17);
+    onnx::ValueInfoProto& value = *model.mutable_graph()->add_input();
+    value.set_name("x");
+    value.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
+    *model.mutable_graph()->add_output() = value;
+    Ort::SessionOptions first = OptionsFor(ORT_DISABLE_ALL);
+    first.Add(GuardDomain());
+    Open(model.SerializeAsString(), first);
+  });
+  options.Add(GuardDomain());
 }
 
 Ort::Value Borrow(const TensorView& tensor) {
@@ -173,7 +193,7 @@ Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
   if (!proto.ParseFromString(model.bytes))
     throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
   AddGuards(proto);
-  options.Add(GuardDomain());
+  AddGuardDomain(options);
   AddWeights(model.weights, *proto.mutable_graph(), options);
   return Open(proto.SerializeAsString(), options);
 }
@@ -229,7 +249,7 @@ void SaveArtifact(const Model& model, const char* folder) {
 std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,
                                                  std::span<const char* const> files) {
   Ort::SessionOptions options = OptionsFor(ORT_DISABLE_ALL);
-  options.Add(GuardDomain());
+  AddGuardDomain(options);
   options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
   auto session = std::make_unique<Session>(Open(ModelOfArtifact(folder, files), options));
   ReleaseKeptBlocks();  // Loading packs each weight once more, only to find its saved form.

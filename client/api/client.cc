@@ -6,9 +6,9 @@
 #include <sstream>
 #include <thread>
 
-#include "absl/strings/match.h"
 #include "base/address.h"
 #include "base/limits.h"
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "kerf/v1/compiler.grpc.pb.h"
@@ -25,17 +25,33 @@ constexpr int kPingMilliseconds = 10'000;
 constexpr std::chrono::seconds kStartUp(1);
 constexpr std::chrono::milliseconds kPause(100);
 
-// kerfd ends its own errors with the id under which it logged them.
-bool IsFromKerfd(std::string_view message) { return absl::StrContains(message, " (request "); }
+// Marks an error that kerfd did not send, but gRPC or a proxy.
+constexpr std::string_view kFromTransport = "kerf-from-transport";
+// A proxy resets the stream of a replica that has died, which gRPC reports as INTERNAL. So does a
+// kerfd of the first release with its own errors, so this is not for long.
+constexpr int kMostRetriesAfterAReset = 2;
 
-absl::Status FromGrpc(const grpc::Status& status, const std::string& address) {
+bool IsFromTransport(const absl::Status& status) {
+  return status.GetPayload(kFromTransport).has_value();
+}
+
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context,
+                      const std::string& address) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
   std::string message = Printable(status.error_message());
-  if (message.find("larger than max") != std::string::npos) message += " (limits.net_bytes)";
-  // A proxy resets the stream of a replica that has died.
-  const bool away =
-      code == absl::StatusCode::kUnavailable || absl::StrContains(message, "RST_STREAM");
-  if (!away || IsFromKerfd(message)) return {code, message};
+  const auto trailer = [&](std::string_view name) {
+    const auto& trailers = context.GetServerTrailingMetadata();
+    const auto found = trailers.find({name.data(), name.size()});
+    return found == trailers.end() ? "" : std::string(found->second.data(), found->second.size());
+  };
+  absl::Status error(code, message);
+  if (status.ok()) return error;
+  if (!trailer(reason::kRequestIdKey).empty()) {
+    const std::string why = trailer(reason::kKey);
+    return why.empty() ? error : reason::With(why, error);
+  }
+  error.SetPayload(kFromTransport, {});
+  if (code != absl::StatusCode::kUnavailable) return error;
   // gRPC's text is a chain of causes, and the last is the one that helps.
   if (const size_t colon = message.rfind(": "); colon != std::string::npos)
     message.erase(0, colon + 2);
@@ -75,7 +91,8 @@ absl::StatusOr<Response> Client::Unary(Method method, const Request& request, Re
                                        std::string_view affinity) const {
   grpc::ClientContext context;
   AddHeaders(context, affinity);
-  KERF_RETURN_IF_ERROR(FromGrpc((Stub(channel_).*method)(&context, request, &response), address_));
+  const grpc::Status status = (Stub(channel_).*method)(&context, request, &response);
+  KERF_RETURN_IF_ERROR(FromGrpc(status, context, address_));
   return response;
 }
 
@@ -87,7 +104,12 @@ auto Client::Retry(Attempt attempt) const {
   auto result = attempt();
   if (!reached) return result;
   const Clock::time_point deadline = Clock::now() + *timeout_;
-  for (auto pause = kPause; absl::IsUnavailable(result.status()) && Clock::now() < deadline;
+  int resets = 0;
+  const auto may_pass = [&](const absl::Status& status) {
+    return absl::IsUnavailable(status) || (absl::IsInternal(status) && IsFromTransport(status) &&
+                                           ++resets <= kMostRetriesAfterAReset);
+  };
+  for (auto pause = kPause; may_pass(result.status()) && Clock::now() < deadline;
        pause = std::min(2 * pause, 10 * kPause)) {
     std::this_thread::sleep_until(std::min(deadline, Clock::now() + pause));
     result = attempt();
@@ -146,9 +168,22 @@ absl::StatusOr<v1::TransformResponse> Client::Transform(const v1::TransformReque
         "initializers",
         size, kMaxMessageBytes);
   }
-  return Retry([&] {
+  absl::StatusOr<v1::TransformResponse> response = Retry([&] {
     return Unary(&Stub::Transform, request, v1::TransformResponse(),
                  request.affinity().empty() ? request.model_id() : request.affinity());
+  });
+  // gRPC refuses a message that is far too large before kerfd can name the setting.
+  const absl::Status& status = response.status();
+  if (!absl::IsResourceExhausted(status) || !IsFromTransport(status) ||
+      request.ByteSizeLong() < kUploadPieceBytes)
+    return response;
+  return Reworded(status, std::string(status.message()) + " (limits.net_bytes)");
+}
+
+absl::StatusOr<v1::FinishTransformResponse> Client::FinishTransform(
+    const v1::FinishTransformRequest& request, std::string_view affinity) const {
+  return Retry([&] {
+    return Unary(&Stub::FinishTransform, request, v1::FinishTransformResponse(), affinity);
   });
 }
 
@@ -191,7 +226,7 @@ absl::StatusOr<int64_t> Client::UploadOnce(const WeightReaders& weights, std::st
     });
   }
   writer->WritesDone();
-  const absl::Status answer = FromGrpc(writer->Finish(), address_);
+  const absl::Status answer = FromGrpc(writer->Finish(), context, address_);
   KERF_RETURN_IF_ERROR(status.ok() || absl::IsAborted(status) ? answer : status);
   return sent;
 }

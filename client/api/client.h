@@ -33,6 +33,7 @@ using UploadProgress = std::function<void(int64_t sent, int64_t total)>;
 
 // The C++ client of kerf.v1.CompilerService. Thread-safe. If the server is down, a call fails after
 // a second, with the address. If it goes away during a call, all but DeleteModel try again.
+// Errors have the server's typed reason: see base/reason.h.
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH. Connects at the first call. `timeout` is how long calls
@@ -46,6 +47,9 @@ class Client {
   const std::string& address() const { return address_; }
 
   absl::StatusOr<v1::TransformResponse> Transform(const v1::TransformRequest& request) const;
+  // For a response with a pending_id, once its weights are uploaded.
+  absl::StatusOr<v1::FinishTransformResponse> FinishTransform(
+      const v1::FinishTransformRequest& request, std::string_view affinity) const;
   // Uploads those of the weights that the server lacks. Returns how many bytes it sent.
   absl::StatusOr<int64_t> UploadWeights(const WeightReaders& weights, std::string_view affinity,
                                         const UploadProgress& progress = {}) const;

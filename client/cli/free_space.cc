@@ -17,6 +17,9 @@ std::vector<std::string> ModelIdsOf(const Client& client) {
     for (const auto& name : graph.names()) ids.emplace_back(name.model_id());
   }
   for (const auto& name : listing.awaiting_weights()) ids.emplace_back(name.model_id());
+  for (const auto* versions : {&listing.pending(), &listing.failed()}) {
+    for (const auto& unready : *versions) ids.emplace_back(unready.name().model_id());
+  }
   return ids;
 }
 

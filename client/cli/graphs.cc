@@ -16,15 +16,23 @@ std::string NameOf(const Listing::Name& name) {
   return absl::StrCat(name.model_id(), ":", name.position());
 }
 
+std::string StateOf(const Listing::Graph& graph) {
+  if (graph.quarantined()) return "quarantined";
+  return graph.compiled() ? "compiled" : "stored";
+}
+
 // A graph's further names go on lines of their own, below it.
 void PrintListing(const Listing& listing) {
   std::vector<std::vector<std::string>> rows = {
       {"GRAPH", "BACKEND", "STATE", "WEIGHTS", "LEASES", "NAME", "VERSION"}};
   for (const Listing::Graph& graph : listing.graphs()) {
     std::vector<std::string> about = {graph.fingerprint().substr(0, 16), graph.backend(),
-                                      graph.compiled() ? "compiled" : "stored",
-                                      FormatBytes(graph.weight_bytes()),
+                                      StateOf(graph), FormatBytes(graph.weight_bytes()),
                                       absl::StrCat(graph.leases())};
+    if (graph.names().empty()) {
+      rows.push_back(about);
+      rows.back().insert(rows.back().end(), {"-", "-"});
+    }
     for (const Listing::Name& name : graph.names()) {
       rows.push_back(std::exchange(about, std::vector<std::string>(about.size())));
       rows.back().push_back(NameOf(name));
@@ -34,7 +42,15 @@ void PrintListing(const Listing& listing) {
   for (const Listing::Name& name : listing.awaiting_weights()) {
     rows.push_back({"-", "-", "awaiting weights", "-", "-", NameOf(name), "-"});
   }
+  for (const auto& [state, versions] :
+       {std::pair("pending", &listing.pending()), std::pair("failed", &listing.failed())}) {
+    for (const Listing::Unready& unready : *versions)
+      rows.push_back({"-", "-", state, "-", "-", NameOf(unready.name()), unready.name().version()});
+  }
   PrintTable(std::move(rows));
+  for (const Listing::Unready& failed : listing.failed())
+    std::cout << Printable(NameOf(failed.name())) << " failed: " << Printable(failed.error())
+              << '\n';
   if (listing.shared_bytes() > 0)
     std::cout << "Sharing saves " << FormatBytes(listing.shared_bytes()) << " of memory\n";
 }

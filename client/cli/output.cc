@@ -18,26 +18,43 @@
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// By the folder that they are in.
+using ScratchFolders = std::map<fs::path, std::unique_ptr<TemporaryFolder>>;
+
+absl::StatusOr<std::unique_ptr<PendingFile>> BeginFile(const fs::path& path,
+                                                       ScratchFolders& scratch) {
+  // Renaming would replace a link or a device, where users expect a write through it.
+  std::error_code error;
+  const bool exists = fs::exists(path, error);
+  if (exists && !fs::is_regular_file(path, error)) {
+    return Invalid("cannot write %s: it is not a regular file", Quote(path.string()));
+  }
+  const fs::path target = exists ? fs::canonical(path, error) : fs::absolute(path);
+  std::unique_ptr<TemporaryFolder>& folder = scratch[target.parent_path()];
+  if (!folder) {
+    auto created = TemporaryFolder::Create(target.parent_path());
+    if (!created.ok()) return Within("cannot write " + Quote(path.string()), created.status());
+    folder = *std::move(created);
+  }
+  return PendingFile::Create(target, folder->path());
+}
+
+}  // namespace
+
+absl::Status CheckWritable(const fs::path& path) {
+  ScratchFolders scratch;
+  return BeginFile(path, scratch).status();
+}
 
 absl::Status WriteFiles(const std::vector<OutputFile>& files) {
-  namespace fs = std::filesystem;
-  std::map<fs::path, std::unique_ptr<TemporaryFolder>> scratch;  // By the folder that they are in.
+  ScratchFolders scratch;
   std::vector<std::unique_ptr<PendingFile>> pending;
   for (const auto& [path, contents, append_rest] : files) {
-    // Renaming would replace a link or a device, where users expect a write through it.
-    std::error_code error;
-    const bool exists = fs::exists(path, error);
-    if (exists && !fs::is_regular_file(path, error)) {
-      return Invalid("cannot write %s: it is not a regular file", Quote(path.string()));
-    }
-    const fs::path target = exists ? fs::canonical(path, error) : fs::absolute(path);
-    std::unique_ptr<TemporaryFolder>& folder = scratch[target.parent_path()];
-    if (!folder) {
-      auto created = TemporaryFolder::Create(target.parent_path());
-      if (!created.ok()) return Within("cannot write " + Quote(path.string()), created.status());
-      folder = *std::move(created);
-    }
-    KERF_ASSIGN_OR_RETURN(pending.emplace_back(), PendingFile::Create(target, folder->path()));
+    KERF_ASSIGN_OR_RETURN(pending.emplace_back(), BeginFile(path, scratch));
     KERF_RETURN_IF_ERROR(pending.back()->Append(contents));
     if (append_rest) KERF_RETURN_IF_ERROR(append_rest(*pending.back()));
   }

@@ -28,6 +28,9 @@ struct OutputFile {
   std::function<absl::Status(PendingFile&)> append_rest;
 };
 
+// Fails as WriteFiles would at its start, and leaves nothing behind.
+absl::Status CheckWritable(const std::filesystem::path& path);
+
 // No file appears before all are written in full.
 absl::Status WriteFiles(const std::vector<OutputFile>& files);
 

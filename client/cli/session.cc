@@ -3,9 +3,7 @@
 #include "base/status.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
-#include "server/log.h"
-#include "server/rpc/rpc_server.h"
-#include "server/service.h"
+#include "server/embedded.h"
 
 namespace kerf::cli {
 namespace {
@@ -33,19 +31,14 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
     return std::make_shared<const Client>(std::move(client));
   }
   struct Embedded {
-    std::unique_ptr<Service> service;
-    std::unique_ptr<RpcServer> rpc;
+    std::unique_ptr<EmbeddedServer> server;
     std::unique_ptr<Client> client;
   };
-  SilenceLog();
   const auto embedded = std::make_shared<Embedded>();
-  ServiceOptions options{.config = flags.config, .embedded = folder.empty()};
-  if (!folder.empty()) options.store = folder / "store";
-  const std::string address = folder.empty() ? "" : "unix:" + (folder / "socket").string();
-  KERF_ASSIGN_OR_RETURN(embedded->service, Service::Open(options));
-  KERF_ASSIGN_OR_RETURN(embedded->rpc, RpcServer::Start(*embedded->service, address));
-  embedded->client = std::make_unique<Client>(embedded->rpc->InProcessChannel(),
-                                              folder.empty() ? "this process" : address);
+  KERF_ASSIGN_OR_RETURN(embedded->server, EmbeddedServer::Start(flags.config, folder));
+  const std::string& address = embedded->server->address();
+  embedded->client = std::make_unique<Client>(embedded->server->Connect(),
+                                              address.empty() ? "this process" : address);
   return std::shared_ptr<const Client>(embedded, embedded->client.get());
 }
 
@@ -57,6 +50,10 @@ absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::Transf
   return response;
 }
 
+std::string_view AffinityOf(const Job& job, const v1::Report& report) {
+  return job.request.affinity().empty() ? report.model_id() : job.request.affinity();
+}
+
 absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
                                          const v1::Report& report) {
   WeightReaders all = WeightsOf(job);
@@ -65,10 +62,9 @@ absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
   for (const std::string& digest : report.held_sha256()) held.insert(all.extract(digest));
   Upload upload;
   for (const auto& [digest, reader] : held) upload.held_bytes += static_cast<int64_t>(reader.size);
-  const std::string_view affinity = job.request.affinity();
   Progress progress("uploading");
   KERF_ASSIGN_OR_RETURN(upload.sent_bytes,
-                        client.UploadWeights(held, affinity.empty() ? report.model_id() : affinity,
+                        client.UploadWeights(held, AffinityOf(job, report),
                                              std::bind_front(&Progress::CountBytes, &progress)));
   return upload;
 }

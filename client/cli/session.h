@@ -21,6 +21,9 @@ absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::Transf
                                           const Flags& flags,
                                           const std::string& activity = "transforming");
 
+// Where the calls that follow a transform should go.
+std::string_view AffinityOf(const Job& job, const v1::Report& report);
+
 struct Upload {
   int64_t held_bytes = 0;
   int64_t sent_bytes = 0;

@@ -6,11 +6,11 @@
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
+#include "client/cli/progress.h"
 #include "client/cli/request.h"
 #include "client/cli/session.h"
 #include "core/caffe2/init_net.h"
-#include "server/rpc/explain.h"
-#include "server/store/volume.h"
+#include "server/embedded.h"
 
 namespace kerf::cli {
 namespace {
@@ -36,7 +36,7 @@ void PrintSummary(const v1::Report& report) {
   int64_t weight_bytes = 0;
   for (const v1::Report::Partition& partition : report.partitions())
     weight_bytes += partition.weight_bytes();
-  const calls::OpCounts ops = calls::OpCounts::Of(report);
+  const OpCounts ops = OpCounts::Of(report);
   std::cout << Printable(report.model_id()) << ": " << ops.offloaded << " of "
             << Count(ops.all, "op") << " offloaded in "
             << Count(report.partitions_size(), "partition") << " with " << FormatBytes(weight_bytes)
@@ -49,15 +49,45 @@ void PrintSummary(const v1::Report& report) {
   PrintHostOps(report);
 }
 
-// Only a first transform can tell which weights are offloaded. A second compiles them.
+// Returns whether the version is ready.
+absl::StatusOr<bool> Finish(const Job& job, const Client& client,
+                            const v1::TransformResponse& response, bool finish_on_upload) {
+  v1::FinishTransformRequest request;
+  request.set_model_id(response.report().model_id());
+  request.set_pending_id(response.pending_id());
+  request.set_finish_on_upload(finish_on_upload);
+  const Progress progress("compiling");
+  KERF_ASSIGN_OR_RETURN(const v1::FinishTransformResponse finished,
+                        client.FinishTransform(request, AffinityOf(job, response.report())));
+  return finished.missing_sha256().empty();
+}
+
+absl::StatusOr<Upload> UploadAndFinish(const Flags& flags, const Job& job, const Client& client,
+                                       const v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(Upload upload, UploadHeldWeights(client, job, response.report()));
+  if (response.pending_id().empty()) {
+    // A kerfd of the first release has no pending versions, and compiles at a second transform.
+    if (upload.sent_bytes > 0)
+      KERF_RETURN_IF_ERROR(Ask(client, job.request, flags, "compiling").status());
+    return upload;
+  }
+  KERF_ASSIGN_OR_RETURN(bool ready, Finish(job, client, response, /*finish_on_upload=*/false));
+  if (ready) return upload;
+  // A compile may find weights damaged that the store seemed to have.
+  KERF_ASSIGN_OR_RETURN(const Upload again, UploadHeldWeights(client, job, response.report()));
+  upload.sent_bytes += again.sent_bytes;
+  KERF_ASSIGN_OR_RETURN(ready, Finish(job, client, response, /*finish_on_upload=*/true));
+  if (!ready) PrintWarning("the version is pending until the rest of its weights are uploaded");
+  return upload;
+}
+
 absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& client,
-                             const v1::Report& report) {
-  KERF_ASSIGN_OR_RETURN(const Upload upload, UploadHeldWeights(client, job, report));
-  if (upload.sent_bytes > 0 && !flags.server.empty())
-    KERF_RETURN_IF_ERROR(Ask(client, job.request, flags, "compiling").status());
+                             const v1::TransformResponse& response) {
+  const v1::Report& report = response.report();
+  KERF_ASSIGN_OR_RETURN(const Upload upload, UploadAndFinish(flags, job, client, response));
   std::string place = "kerfd at " + Printable(flags.server);
   if (flags.server.empty()) {
-    KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, Volume::DefaultRoot());
+    KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, EmbeddedServer::DefaultStore());
     place = "the store " + Quote(store.string());
   }
   std::cerr << "kerf: " << place << " holds " << Count(report.held_weights_size(), "weight")
@@ -99,13 +129,22 @@ absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const st
 absl::Status Transform(const Flags& flags) {
   KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
+  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, {}));  // Its folder may be the others' too.
+  // A name moves before the files are written, so it must not move for files that cannot be.
+  for (const std::filesystem::path& path : {flags.out, flags.out_weights, flags.report}) {
+    if (!path.empty()) KERF_RETURN_IF_ERROR(CheckWritable(path));
+  }
+  job.request.set_finish_explicitly(job.onnx || job.request.hold_weights());
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
   KERF_ASSIGN_OR_RETURN(std::vector<OutputFile> files,
                         job.onnx ? job.onnx->FilesFor(response.onnx_model(), flags.out)
                                  : Caffe2Files(flags, response.caffe2_net(), job));
-  if (response.report().held_weights_size() > 0)
-    KERF_RETURN_IF_ERROR(HandOverWeights(flags, job, *client, response.report()));
+  if (response.report().held_weights_size() > 0) {
+    KERF_RETURN_IF_ERROR(HandOverWeights(flags, job, *client, response));
+  } else if (job.request.finish_explicitly() && !response.pending_id().empty()) {
+    KERF_RETURN_IF_ERROR(Finish(job, *client, response, /*finish_on_upload=*/true).status());
+  }
   if (!flags.report.empty()) {
     KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.report).contents, ToJson(response.report()));
   }

@@ -48,5 +48,6 @@ class Dialect {
 
 // Defined in core/model.cc, where the formats meet.
 const Dialect& DialectOf(const Graph& graph);
+const Dialect& DialectOf(const Node& node);
 
 }  // namespace kerf

@@ -41,24 +41,6 @@ Span ElementsOf(const Value& value) {
   return elements;
 }
 
-Span WorkOf(const Dialect& dialect, const Graph& graph, const Node& node) {
-  const bool has_result = !node.outputs.empty() && graph.value(node.outputs[0]).type;
-  if (const Dim depth = has_result ? dialect.DepthOf(graph, node) : 0; depth != 0)
-    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
-  Span read;
-  Span written;
-  // A weight may be a table, of which the op reads little.
-  for (const ValueId id : node.reads()) {
-    if (graph.value(id).role != Value::Role::kWeight) read += ElementsOf(graph.value(id));
-  }
-  for (const ValueId id : node.outputs) written += ElementsOf(graph.value(id));
-  Span work = Larger(read, written);
-  for (const auto& [name, body] : node.bodies) {
-    for (const Node& inner : body->nodes()) work += WorkOf(dialect, *body, inner);
-  }
-  return work;
-}
-
 struct Seconds {
   static Seconds Of(const Estimate& estimate, double Span::* size) {
     const double work = estimate.work.*size;
@@ -81,7 +63,23 @@ Span& Span::operator+=(const Span& other) {
   return *this = {least + other.least, most + other.most};
 }
 
-Span WorkOf(const Graph& graph, const Node& node) { return WorkOf(DialectOf(graph), graph, node); }
+Span WorkOf(const Graph& graph, const Node& node) {
+  const bool has_result = !node.outputs.empty() && graph.value(node.outputs[0]).type;
+  if (const Dim depth = has_result ? DialectOf(node).DepthOf(graph, node) : 0; depth != 0)
+    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
+  Span read;
+  Span written;
+  // A weight may be a table, of which the op reads little.
+  for (const ValueId id : node.reads()) {
+    if (graph.value(id).role != Value::Role::kWeight) read += ElementsOf(graph.value(id));
+  }
+  for (const ValueId id : node.outputs) written += ElementsOf(graph.value(id));
+  Span work = Larger(read, written);
+  for (const auto& [name, body] : node.bodies) {
+    for (const Node& inner : body->nodes()) work += WorkOf(*body, inner);
+  }
+  return work;
+}
 
 Estimate Estimate::Of(const Graph& graph, std::span<const NodeId> nodes, const Lowered& lowered) {
   Estimate estimate{.weight_bytes = WeightBytes(lowered.graph)};

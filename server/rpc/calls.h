@@ -14,6 +14,8 @@ class DeleteModelRequest;
 class DeleteModelResponse;
 class FindMissingWeightsRequest;
 class FindMissingWeightsResponse;
+class FinishTransformRequest;
+class FinishTransformResponse;
 class ListBackendsRequest;
 class ListBackendsResponse;
 class ListGraphsRequest;
@@ -43,7 +45,7 @@ namespace kerf::calls {
 // A call that was let in.
 struct Call {
   Service& service;
-  Catalog& catalog;  // The caller's tenant's.
+  Tenant& tenant;
   Rights rights;
   Cancelled cancelled;
 };
@@ -52,14 +54,15 @@ struct Call {
 
 absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response);
+absl::Status FinishTransform(const Call& call, const v1::FinishTransformRequest& request,
+                             v1::FinishTransformResponse& response);
 absl::Status FindMissingWeights(const Call& call, const v1::FindMissingWeightsRequest& request,
                                 v1::FindMissingWeightsResponse& response);
 // `next` reads the stream, and returns false at its end.
 absl::Status UploadWeights(const Call& call,
                            const std::function<bool(v1::UploadWeightsRequest&)>& next);
-absl::StatusOr<std::shared_ptr<void>> AcquireGraph(const Call& call,
-                                                   const v1::AcquireGraphRequest& request,
-                                                   v1::AcquireGraphResponse& response);
+absl::StatusOr<Usage::Lease> AcquireGraph(const Call& call, const v1::AcquireGraphRequest& request,
+                                          v1::AcquireGraphResponse& response);
 absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& request,
                         v1::ListGraphsResponse& response);
 absl::Status DeleteModel(const Call& call, const v1::DeleteModelRequest& request,
@@ -80,7 +83,8 @@ absl::Status ModelReady(const Call& call, const inference::ModelReadyRequest& re
                         inference::ModelReadyResponse& response);
 absl::Status ModelMetadata(const Call& call, const inference::ModelMetadataRequest& request,
                            inference::ModelMetadataResponse& response);
-absl::Status ModelInfer(const Call& call, const inference::ModelInferRequest& request,
-                        inference::ModelInferResponse& response);
+// Returns at once, and calls `done` from any thread. The messages must last until then.
+void ModelInfer(const Call& call, const inference::ModelInferRequest& request,
+                inference::ModelInferResponse& response, std::function<void(absl::Status)> done);
 
 }  // namespace kerf::calls

@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/limits.h"
 #include "base/mutex.h"
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "grpc/health/v1/health.pb.h"
@@ -26,23 +27,31 @@ constexpr auto kDrainTime = std::chrono::seconds(30);
 // An idle client library looks at its socket once a second.
 constexpr int kSlowestPingMilliseconds = 3000;
 
-grpc::Status ToGrpc(const absl::Status& status) {
+grpc::Status ToGrpc(const calls::Reply& reply, grpc::ServerContextBase& context) {
+  const absl::Status& status = reply.status;
+  if (status.ok()) return grpc::Status::OK;
+  context.AddTrailingMetadata(std::string(reason::kRequestIdKey), reply.request_id);
+  if (const std::string why = reason::Of(status); !why.empty())
+    context.AddTrailingMetadata(std::string(reason::kKey), why);
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }
 
-grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::string_view method,
-                   Rights needs, const std::function<absl::Status(const calls::Call&)>& call) {
+calls::Arrival ArrivalOf(grpc::ServerContextBase& context, std::string_view method, Rights needs) {
   const auto header = [&context](const char* name) {
     const auto found = context.client_metadata().find(name);
     if (found == context.client_metadata().end()) return std::string_view();
     return std::string_view(found->second.data(), found->second.size());
   };
-  const calls::Arrival arrival{.method = method,
-                               .needs = needs,
-                               .authorization = header("authorization"),
-                               .cancelled = [&context] { return context.IsCancelled(); },
-                               .affinity = header("kerf-affinity")};
-  return ToGrpc(calls::Serve(service, arrival, call));
+  return {.method = method,
+          .needs = needs,
+          .authorization = header("authorization"),
+          .cancelled = [&context] { return context.IsCancelled(); },
+          .affinity = header("kerf-affinity")};
+}
+
+grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::string_view method,
+                   Rights needs, const std::function<absl::Status(const calls::Call&)>& call) {
+  return ToGrpc(calls::Serve(service, ArrivalOf(context, method, needs), call), context);
 }
 
 // These override a unary method with the function of the same name in calls.h.
@@ -54,11 +63,11 @@ grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::stri
       return calls::Method(call, *request, *response);                                       \
     });                                                                                      \
   }
-#define KERF_PROBE(package, Method)                                                              \
-  grpc::Status Method(grpc::ServerContext* /*context*/, const package::Method##Request* request, \
-                      package::Method##Response* response) override {                            \
-    return ToGrpc(calls::Serve(service_, #Method,                                                \
-                               [&] { return calls::Method(service_, *request, *response); }));   \
+#define KERF_PROBE(package, Method)                                                          \
+  grpc::Status Method(grpc::ServerContext* context, const package::Method##Request* request, \
+                      package::Method##Response* response) override {                        \
+    calls::CallScope scope(service_, {.method = #Method});                                   \
+    return ToGrpc(scope.End(calls::Method(service_, *request, *response)), *context);        \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -127,7 +136,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireGraphRespon
 
   LeaseStreams& owner_;
   v1::AcquireGraphResponse response_;
-  std::shared_ptr<void> lease_;
+  std::optional<Usage::Lease> lease_;
   std::atomic<bool> ended_ = false;
   std::atomic<int> unsettled_ = 2;
 };
@@ -155,6 +164,7 @@ class CompilerService final
       : service_(service), leases_(leases) {}
 
   KERF_UNARY(v1, Transform, kTransform)
+  KERF_UNARY(v1, FinishTransform, kTransform)
   KERF_UNARY(v1, FindMissingWeights, kRun)
   KERF_UNARY(v1, ListGraphs, kRun)
   KERF_UNARY(v1, ListBackends, kRun)
@@ -189,7 +199,9 @@ class CompilerService final
   LeaseStreams& leases_;
 };
 
-class InferenceService final : public inference::GRPCInferenceService::Service {
+class InferenceService final
+    : public inference::GRPCInferenceService::WithCallbackMethod_ModelInfer<
+          inference::GRPCInferenceService::Service> {
  public:
   explicit InferenceService(kerf::Service& service) : service_(service) {}
 
@@ -198,7 +210,20 @@ class InferenceService final : public inference::GRPCInferenceService::Service {
   KERF_PROBE(inference, ServerMetadata)
   KERF_UNARY(inference, ModelReady, kRun)
   KERF_UNARY(inference, ModelMetadata, kRun)
-  KERF_UNARY(inference, ModelInfer, kRun)
+
+  grpc::ServerUnaryReactor* ModelInfer(grpc::CallbackServerContext* context,
+                                       const inference::ModelInferRequest* request,
+                                       inference::ModelInferResponse* response) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    const auto scope = std::make_shared<calls::CallScope>(
+        service_, ArrivalOf(*context, "ModelInfer", Rights::kRun));
+    const auto finish = [scope, context, reactor](const absl::Status& status) {
+      reactor->Finish(ToGrpc(scope->End(status), *context));
+    };
+    const absl::StatusOr<calls::Call> call = scope->Admit();
+    call.ok() ? calls::ModelInfer(*call, *request, *response, finish) : finish(call.status());
+    return reactor;
+  }
 
  private:
   kerf::Service& service_;
@@ -276,8 +301,6 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Our clients ping to tell a long compile from a dead server.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  // Otherwise all but two threads end with their calls, and concurrent runs each start a new one.
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, static_cast<int>(limits.runs) + 2);
   int port = 0;
   if (!address.empty()) builder.AddListeningPort(address, credentials, &port);
   state->server = builder.BuildAndStart();

@@ -5,25 +5,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "base/stopwatch.h"
 #include "base/text.h"
-#include "server/log.h"
+#include "server/common/log.h"
+#include "server/common/without_throwing.h"
 
 namespace kerf::calls {
 namespace {
 
 // Percent-encoding can triple it, and gRPC clients start to drop headers at 8 KiB.
 constexpr size_t kMaxErrorBytes = 2048;
-
-absl::Status RunWithoutThrowing(const std::function<absl::Status()>& call) {
-  try {
-    return call();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("the server is out of memory");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
 
 // Counts on from a random start, so that replicas' ids differ.
 std::string NextRequestId() {
@@ -34,47 +24,44 @@ std::string NextRequestId() {
   return absl::StrFormat("%016x", next++);
 }
 
-// `tenant` is read after the call.
-absl::Status Observe(Service& service, const Arrival& arrival, const std::string& tenant,
-                     const std::function<absl::Status()>& call) {
-  const Stopwatch watch;
-  absl::Status status = RunWithoutThrowing(call);
-  const double seconds = watch.seconds();
-  service.metrics.CountCall(arrival.method, status.code(), seconds);
+}  // namespace
+
+absl::StatusOr<Call> CallScope::Admit() {
+  KERF_ASSIGN_OR_RETURN(caller_, service_.access.Admit(arrival_.authorization, arrival_.needs));
+  Tenant& tenant = service_.TenantNamed(caller_.tenant);
+  KERF_ASSIGN_OR_RETURN(permit_, tenant.calls().Acquire("", nullptr));
+  return Call{service_, tenant, caller_.rights, arrival_.cancelled};
+}
+
+Reply CallScope::End(const absl::Status& status) {
+  permit_.reset();
+  const double seconds = watch_.seconds();
+  service_.metrics.CountCall(arrival_.method, status.code(), seconds);
   // A line for each run would add a good part to the time of a small one.
-  if (status.ok() && arrival.method == "ModelInfer" && !service.config.log_runs) return status;
-  const std::string id = NextRequestId();
+  if (status.ok() && arrival_.method == "ModelInfer" && !service_.config.log_runs) return {};
+  std::string id = NextRequestId();
   Log("call", {{"request", id},
-               {"method", std::string(arrival.method)},
-               {"tenant", tenant},
-               {"affinity", PercentDecode(arrival.affinity)},
+               {"method", std::string(arrival_.method)},
+               {"tenant", caller_.tenant},
+               {"affinity", PercentDecode(arrival_.affinity)},
                {"seconds", absl::StrFormat("%.6f", seconds)},
-               {"status", status.ToString()}});
-  if (status.ok()) return status;
+               {"status", Describe(status)}});
+  if (status.ok()) return {status, std::move(id)};
   std::string message(status.message());
   if (message.size() > kMaxErrorBytes)
     message = Printable(message.substr(0, kMaxErrorBytes)) + "...";
   // Inside a command, there is no log to look the id up in.
-  if (!service.embedded) absl::StrAppend(&message, " (request ", id, ")");
-  return {status.code(), message};
+  if (!service_.embedded) absl::StrAppend(&message, " (request ", id, ")");
+  return {Reworded(status, message), std::move(id)};
 }
 
-}  // namespace
-
-absl::Status Serve(Service& service, std::string_view method,
-                   const std::function<absl::Status()>& call) {
-  return Observe(service, {.method = method}, "", call);
-}
-
-absl::Status Serve(Service& service, const Arrival& arrival,
-                   const std::function<absl::Status(const Call&)>& call) {
-  Caller caller;
-  return Observe(service, arrival, caller.tenant, [&] {
-    KERF_ASSIGN_OR_RETURN(caller, service.access.Admit(arrival.authorization, arrival.needs));
-    KERF_ASSIGN_OR_RETURN(const Gate::Ticket ticket, service.calls.Enter(nullptr));
-    KERF_ASSIGN_OR_RETURN(Catalog* const catalog, service.CatalogOf(caller.tenant));
-    return call({service, *catalog, caller.rights, arrival.cancelled});
-  });
+Reply Serve(Service& service, Arrival arrival,
+            const std::function<absl::Status(const Call&)>& call) {
+  CallScope scope(service, std::move(arrival));
+  return scope.End(WithoutThrowing([&] {
+    KERF_ASSIGN_OR_RETURN(const Call admitted, scope.Admit());
+    return call(admitted);
+  }));
 }
 
 }  // namespace kerf::calls

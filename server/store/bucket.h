@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/files.h"
 
 namespace kerf {
 
@@ -42,18 +43,13 @@ class Bucket {
   // All whose keys start with `prefix`.
   virtual absl::StatusOr<std::vector<Object>> List(const std::string& prefix) = 0;
   virtual absl::StatusOr<Object> Stat(const std::string& key) = 0;
-  // A range that passes the object's end gives fewer bytes.
+  // A range that passes the object's end gives fewer bytes, and so may a broken answer.
   virtual absl::StatusOr<std::string> Read(const std::string& key, std::optional<Range> range) = 0;
-  // Atomic at any size. Returns the new ETag.
+  // Atomic at any size. Returns the new ETag, except for an object that goes in parts.
   virtual absl::StatusOr<std::string> Write(const std::string& key, std::string_view bytes,
                                             const Condition& condition) = 0;
   // Succeeds if there is no such key.
   virtual absl::Status Remove(const std::string& key, const Condition& condition) = 0;
 };
-
-// For a call to which a missing object is no failure.
-inline absl::Status UnlessNotFound(const absl::Status& status) {
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
-}
 
 }  // namespace kerf

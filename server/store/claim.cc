@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<Claim>> Claim::Take(Bucket& bucket, std::string k
     if (etag.empty() || (!changed && before_looking > lifetime)) written = claim->Write();
   }
   KERF_RETURN_IF_ERROR(written);
-  claim->renewer_ = std::make_unique<Repeater>(
+  claim->renewer_ = std::make_unique<PeriodicTask>(
       lifetime / kRenewalsInALifetime, [ours = claim.get()] { ours->Write().IgnoreError(); });
   return claim;
 }

@@ -7,7 +7,7 @@
 #include "base/cancel.h"
 #include "base/mutex.h"
 #include "base/stopwatch.h"
-#include "server/repeater.h"
+#include "server/common/periodic_task.h"
 #include "server/store/bucket.h"
 
 namespace kerf {
@@ -43,7 +43,7 @@ class Claim {
   std::string etag_;  // The renewer's while that runs.
   mutable Mutex mutex_;
   std::optional<Stopwatch> since_written_ KERF_GUARDED_BY(mutex_);
-  std::unique_ptr<Repeater> renewer_;
+  std::unique_ptr<PeriodicTask> renewer_;
 };
 
 }  // namespace kerf

@@ -19,7 +19,7 @@ class Remote {
   // The claim of whoever removes weights and parts.
   static constexpr const char* kSweep = "sweep";
 
-  // `bucket` must outlive this.
+  // `tenant` is a Volume::TenantId. `bucket` must outlive this.
   Remote(Bucket& bucket, const std::string& tenant,
          std::chrono::milliseconds claim_lifetime = kClaimLifetime);
 
@@ -30,14 +30,18 @@ class Remote {
   // Fails unless the bucket is there and can be listed.
   absl::Status Probe() const;
 
+  // With a size that can be relied on.
+  absl::StatusOr<Bucket::Object> Find(const char* kind, std::string_view name) const;
   absl::StatusOr<std::vector<Digest>> FindMissing(const char* kind,
                                                   std::span<const Digest> digests) const;
   // Sends nothing if the object is there.
   absl::Status Upload(const char* kind, const Digest& digest,
                       const std::filesystem::path& file) const;
+  // All of it. UNAVAILABLE if the answer was not as long as the object is.
+  absl::StatusOr<std::string> ReadWhole(const Bucket::Object& object) const;
   // The file appears only if it has the digest. NOT_FOUND if the object is missing, or damaged and
   // so removed.
-  absl::Status Download(const char* kind, const Digest& digest, int64_t bytes,
+  absl::Status Download(const Bucket::Object& object, const Digest& digest,
                         const std::filesystem::path& file,
                         const std::filesystem::path& scratch) const;
 

@@ -1,10 +1,8 @@
 #include "server/store/store.h"
 
-#include <set>
-
-#include "base/parallel.h"
+#include "base/reason.h"
 #include "base/status.h"
-#include "server/log.h"
+#include "server/common/log.h"
 
 namespace kerf {
 
@@ -22,20 +20,17 @@ absl::Status WeightUpload::Commit() {
   if (const Digest actual = hasher_.Finish(); actual != digest_) {
     return Invalid("the bytes sent as weight %s have the digest %s", digest_.hex(), actual.hex());
   }
-  if (remote_ != nullptr) {
-    KERF_RETURN_IF_ERROR(Within("weight " + digest_.hex() + " was not stored",
-                                remote_->Upload(Store::kWeights, digest_, file_->temporary())));
-  }
+  KERF_RETURN_IF_ERROR(Within("weight " + digest_.hex() + " was not stored",
+                              store_->PublishWeight(digest_, file_->temporary())));
   KERF_RETURN_IF_ERROR(file_->Commit());
   room_->Keep();
   return absl::OkStatus();
 }
 
-Store::Store(Volume& volume, const std::string& tenant, std::optional<Remote> remote,
-             MakeRoom make_room)
+Store::Store(Volume& volume, std::string tenant, MakeRoom make_room)
     : volume_(volume),
-      root_(tenant.empty() ? volume.root() : volume.root() / "tenants" / Digest::Of(tenant).hex()),
-      remote_(std::move(remote)),
+      tenant_(std::move(tenant)),
+      root_(volume.FolderOf(tenant_)),
       make_room_(std::move(make_room)) {}
 
 absl::Status Store::Prepare() const {
@@ -47,10 +42,10 @@ absl::Status Store::Prepare() const {
 
 absl::StatusOr<std::unique_ptr<Volume::Reservation>> Store::Reserve(int64_t bytes) const {
   KERF_RETURN_IF_ERROR(Prepare());
-  auto room = volume_.Reserve(bytes);
+  auto room = volume_.Reserve(tenant_, bytes);
   if (room.ok() || !make_room_) return room;
   make_room_(bytes);
-  return volume_.Reserve(bytes);
+  return volume_.Reserve(tenant_, bytes);
 }
 
 absl::Status Store::SetAside(const fs::path& path) const {
@@ -67,45 +62,11 @@ absl::StatusOr<int64_t> Store::VerifyWeight(const Digest& digest) const {
   return SetAside(PathOf(kWeights, digest));
 }
 
-bool Store::HasWeight(const Digest& digest) const {
-  std::error_code error;
-  return fs::exists(PathOf(kWeights, digest), error);
-}
-
-absl::StatusOr<std::vector<Digest>> Store::FindMissingWeights(
-    std::span<const Digest> digests) const {
-  if (remote_) return remote_->FindMissing(kWeights, digests);
-  std::vector<Digest> missing;
-  for (const Digest& digest : digests) {
-    if (!Touch(PathOf(kWeights, digest))) missing.push_back(digest);
-  }
-  return missing;
-}
-
-absl::Status Store::FetchWeights(std::span<const Digest> digests) const {
-  if (!remote_) return absl::OkStatus();
-  std::set<Digest> lacking;
-  for (const Digest& digest : digests) {
-    if (!Touch(PathOf(kWeights, digest))) lacking.insert(digest);
-  }
-  const auto fetch = [this](const Digest& digest) {
-    KERF_ASSIGN_OR_RETURN(const Bucket::Object object,
-                          remote_->bucket().Stat(remote_->Key(kWeights, digest.hex())));
-    KERF_ASSIGN_OR_RETURN(const auto room, Reserve(object.bytes));
-    KERF_RETURN_IF_ERROR(remote_->Download(kWeights, digest, object.bytes, PathOf(kWeights, digest),
-                                           volume_.scratch()));
-    room->Keep();
-    return absl::OkStatus();
-  };
-  return InParallel(std::vector(lacking.begin(), lacking.end()),
-                    [&](const Digest& digest) { return UnlessNotFound(fetch(digest)); });
-}
-
 absl::StatusOr<WeightUpload> Store::BeginUpload(const Digest& digest, int64_t size) const {
   KERF_ASSIGN_OR_RETURN(auto room, Reserve(size));
   KERF_ASSIGN_OR_RETURN(auto file,
                         PendingFile::Create(PathOf(kWeights, digest), volume_.scratch()));
-  return WeightUpload(std::move(room), std::move(file), digest, size, remote());
+  return WeightUpload(std::move(room), std::move(file), digest, size, *this);
 }
 
 absl::StatusOr<FileInfo> Store::WriteRecord(const SealedRecord& record,
@@ -115,7 +76,8 @@ absl::StatusOr<FileInfo> Store::WriteRecord(const SealedRecord& record,
                         Reserve(FileInfo::Of(path).ok() ? 0 : std::ssize(record.bytes)));
   KERF_ASSIGN_OR_RETURN(const FileDescriptor lock, volume_.Lock(/*alone=*/false));
   for (const Digest& weight : required) {
-    if (!HasWeight(weight)) return LacksWeight(weight);
+    const absl::Status found = FileInfo::Of(PathOf(kWeights, weight)).status();
+    KERF_RETURN_IF_ERROR(absl::IsNotFound(found) ? MissingWeight(weight) : found);
   }
   KERF_RETURN_IF_ERROR(WriteFile(path, record.bytes, volume_.scratch()));
   room->Keep();
@@ -128,9 +90,66 @@ absl::StatusOr<int64_t> Store::ReadRecord(const fs::path& path, store::v1::Recor
   return SetAside(path);
 }
 
-absl::Status LacksWeight(const Digest& digest) {
-  return Error(absl::StatusCode::kFailedPrecondition, "the store lacks weight %s; upload it again",
-               digest.hex());
+absl::StatusOr<std::vector<Digest>> Store::FindMissingWeights(
+    std::span<const Digest> digests) const {
+  std::vector<Digest> missing;
+  for (const Digest& digest : digests) {
+    const absl::Status touched = Touch(PathOf(kWeights, digest));
+    KERF_RETURN_IF_ERROR(UnlessNotFound(touched));
+    if (!touched.ok()) missing.push_back(digest);
+  }
+  return missing;
+}
+
+absl::Status Store::FetchWeights(std::span<const Digest> /*digests*/) const {
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Manifest> Store::FetchArtifact(const ArtifactId& id) const {
+  return absl::NotFoundError(id.name);
+}
+
+absl::Status Store::PublishWeight(const Digest& /*digest*/, const fs::path& /*file*/) const {
+  return absl::OkStatus();
+}
+
+absl::Status Store::PublishArtifact(const ArtifactId& /*id*/, const Manifest& /*manifest*/,
+                                    const fs::path& /*folder*/) const {
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Claim>> Store::ClaimCompile(const ArtifactId& /*id*/,
+                                                           const Cancelled& /*cancelled*/) const {
+  return nullptr;
+}
+
+absl::StatusOr<std::set<std::string>> Store::ArtifactsOf(const Digest& fingerprint) const {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(Folder(kArtifacts), error), end; entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(fingerprint.hex())) names.insert(name);
+  }
+  return names;
+}
+
+absl::StatusOr<Swept> Store::Sweep(std::chrono::seconds /*grace*/,
+                                   const std::set<std::string>& /*needed*/,
+                                   int64_t freed_on_disk) const {
+  return Swept{freed_on_disk, volume_.bytes()};
+}
+
+absl::Status MissingWeight(std::string_view message) {
+  return reason::With(reason::kMissingWeight, absl::FailedPreconditionError(message));
+}
+
+absl::Status MissingWeight(const Digest& digest) {
+  return MissingWeight("the store lacks weight " + digest.hex() + "; upload it again");
+}
+
+bool IsMissingWeight(const absl::Status& status) {
+  return reason::Of(status) == reason::kMissingWeight;
 }
 
 }  // namespace kerf

@@ -3,29 +3,33 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "artifact/manifest.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "server/store/claim.h"
 #include "server/store/records.h"
-#include "server/store/remote.h"
 #include "server/store/volume.h"
 
 namespace kerf {
+
+class Store;
 
 // A weight on its way into the store. Leaves nothing behind unless it is committed.
 class WeightUpload {
  public:
   WeightUpload(std::unique_ptr<Volume::Reservation> room, std::unique_ptr<PendingFile> file,
-               Digest digest, uint64_t size, const Remote* remote)
+               Digest digest, uint64_t size, const Store& store)
       : room_(std::move(room)),
         file_(std::move(file)),
         digest_(std::move(digest)),
         missing_(size),
-        remote_(remote) {}
+        store_(&store) {}
 
   absl::Status Append(std::string_view bytes);
   // Fails unless the bytes have the promised size and digest, and have reached the bucket if there
@@ -37,12 +41,19 @@ class WeightUpload {
   std::unique_ptr<PendingFile> file_;
   Digest digest_;
   uint64_t missing_;
-  const Remote* remote_;
+  const Store* store_;
   Hasher hasher_;
+};
+
+struct Swept {
+  int64_t freed_bytes = 0;
+  int64_t stored_bytes = 0;
 };
 
 // One tenant's files: see docs/operations.md. Each is checked before it is trusted. Writes are
 // atomic and synced. Safe for concurrent threads and processes.
+//
+// Here the disk has the only copy. BucketStore overrides what differs when it is a cache.
 class Store {
  public:
   // The folders of a tenant.
@@ -55,14 +66,14 @@ class Store {
   // Tries to free this many bytes.
   using MakeRoom = std::function<void(int64_t)>;
 
-  // The tenant without a name has the volume's own folder. With `remote`, the files are a cache of
-  // that. `volume` must outlive the store.
-  explicit Store(Volume& volume, const std::string& tenant = "",
-                 std::optional<Remote> remote = std::nullopt, MakeRoom make_room = nullptr);
+  // `tenant` is a Volume::TenantId. `volume` must outlive the store.
+  explicit Store(Volume& volume, std::string tenant = "", MakeRoom make_room = nullptr);
+  virtual ~Store() = default;
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
 
   Volume& volume() const { return volume_; }
-  // Null without a bucket.
-  const Remote* remote() const { return remote_ ? &*remote_ : nullptr; }
+  const std::string& tenant() const { return tenant_; }
   std::filesystem::path Folder(const char* kind) const { return root_ / kind; }
   std::filesystem::path PathOf(const char* kind, const Digest& digest) const {
     return Folder(kind) / digest.hex();
@@ -77,29 +88,49 @@ class Store {
 
   // The size of the weight on disk. NOT_FOUND if it is missing, or damaged and so set aside.
   absl::StatusOr<int64_t> VerifyWeight(const Digest& digest) const;
-  bool HasWeight(const Digest& digest) const;
-  // Asks the bucket if there is one. On disk, the grace period of the others starts anew.
-  absl::StatusOr<std::vector<Digest>> FindMissingWeights(std::span<const Digest> digests) const;
-  // Copies to disk those of `digests` that only the bucket has.
-  absl::Status FetchWeights(std::span<const Digest> digests) const;
   absl::StatusOr<WeightUpload> BeginUpload(const Digest& digest, int64_t size) const;
 
-  // Writes it to disk, and returns the file. FAILED_PRECONDITION if one of `required` weights is
-  // not there.
+  // Writes it to disk, and returns the file. Fails if one of `required` weights is not there.
   absl::StatusOr<FileInfo> WriteRecord(const SealedRecord& record,
                                        std::span<const Digest> required = {}) const;
   // Returns when it was registered. NOT_FOUND if it is gone, or damaged and so set aside.
   absl::StatusOr<int64_t> ReadRecord(const std::filesystem::path& path,
                                      store::v1::Record& record) const;
 
+  // Whether its files can be fetched again.
+  virtual bool is_cache() const { return false; }
+  // The grace period of the others may start anew.
+  virtual absl::StatusOr<std::vector<Digest>> FindMissingWeights(
+      std::span<const Digest> digests) const;
+  // Gets to disk those of `digests` that can be fetched.
+  virtual absl::Status FetchWeights(std::span<const Digest> digests) const;
+  // Gets it to disk. NOT_FOUND if it cannot be fetched whole.
+  virtual absl::StatusOr<Manifest> FetchArtifact(const ArtifactId& id) const;
+  // These come before a file takes its place on disk, since that counts as acknowledged. An
+  // artifact's parts are the files 0, 1 and so on of `folder`.
+  virtual absl::Status PublishWeight(const Digest& digest, const std::filesystem::path& file) const;
+  virtual absl::Status PublishArtifact(const ArtifactId& id, const Manifest& manifest,
+                                       const std::filesystem::path& folder) const;
+  // Waits while another replica compiles it, and then makes others wait. Null if there are none.
+  virtual absl::StatusOr<std::unique_ptr<Claim>> ClaimCompile(const ArtifactId& id,
+                                                              const Cancelled& cancelled) const;
+  // The names of its artifacts, for any CPU.
+  virtual absl::StatusOr<std::set<std::string>> ArtifactsOf(const Digest& fingerprint) const;
+  // Ends a collection that has freed `freed_on_disk`: see kerf::Sweep.
+  virtual absl::StatusOr<Swept> Sweep(std::chrono::seconds grace,
+                                      const std::set<std::string>& needed,
+                                      int64_t freed_on_disk) const;
+
  private:
   Volume& volume_;
-  std::filesystem::path root_;
-  std::optional<Remote> remote_;
-  MakeRoom make_room_;
+  const std::string tenant_;
+  const std::filesystem::path root_;
+  const MakeRoom make_room_;
 };
 
-// FAILED_PRECONDITION, which tells a host to upload its weights.
-absl::Status LacksWeight(const Digest& digest);
+// FAILED_PRECONDITION with the reason MISSING_WEIGHT, which tells a host to upload its weights.
+absl::Status MissingWeight(std::string_view message);
+absl::Status MissingWeight(const Digest& digest);
+bool IsMissingWeight(const absl::Status& status);
 
 }  // namespace kerf

@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
-#include "server/store/artifacts.h"
 
 namespace kerf {
 namespace {
@@ -16,8 +15,8 @@ constexpr std::chrono::milliseconds kPauseForWriters(500);
 
 class Sweeper {
  public:
-  Sweeper(const Remote& remote, std::chrono::seconds grace, std::set<std::string> fingerprints)
-      : remote_(remote), grace_(grace), needed_(std::move(fingerprints)) {}
+  Sweeper(const Remote& remote, std::chrono::seconds grace, std::set<std::string> needed)
+      : remote_(remote), grace_(grace), needed_(std::move(needed)) {}
 
   absl::StatusOr<Swept> Run() && {
     // Most of the reading is done here, while nobody waits.
@@ -77,7 +76,7 @@ class Sweeper {
     });
     Mutex noting;
     return InParallel(objects, [&](const Bucket::Object& object) {
-      const absl::StatusOr<std::string> bytes = remote_.bucket().Read(object.key, {});
+      const absl::StatusOr<std::string> bytes = remote_.ReadWhole(object);
       if (!bytes.ok()) return UnlessNotFound(bytes.status());
       const MutexLock lock(noting);
       read_.emplace(object.key, object.etag);
@@ -99,8 +98,8 @@ class Sweeper {
   }
 
   absl::Status NoteManifest(const Bucket::Object& object, std::string_view bytes) {
-    for (const Part& part : DecodeManifest({object.name()}, bytes).value_or(std::vector<Part>()))
-      needed_.insert(part.digest.hex());
+    const Manifest manifest = Manifest::Decode({object.name()}, bytes).value_or(Manifest());
+    for (const Part& part : manifest.parts) needed_.insert(part.digest.hex());
     return absl::OkStatus();
   }
 
@@ -114,8 +113,8 @@ class Sweeper {
 }  // namespace
 
 absl::StatusOr<Swept> Sweep(const Remote& remote, std::chrono::seconds grace,
-                            std::set<std::string> fingerprints) {
-  return Sweeper(remote, grace, std::move(fingerprints)).Run();
+                            std::set<std::string> needed) {
+  return Sweeper(remote, grace, std::move(needed)).Run();
 }
 
 }  // namespace kerf

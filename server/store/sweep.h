@@ -5,18 +5,14 @@
 #include <string>
 
 #include "server/store/remote.h"
+#include "server/store/store.h"
 
 namespace kerf {
 
-struct Swept {
-  int64_t freed_bytes = 0;
-  int64_t stored_bytes = 0;
-};
-
 // Removes a tenant's weights, artifacts and parts that no record in the bucket needs, and that are
-// older than `grace`. Other replicas may be at work: see Remote::WriteReferrer. `fingerprints` are
-// needed too.
+// older than `grace`. Other replicas may be at work: see Remote::WriteReferrer. The digests and
+// fingerprints in `needed` stay too.
 absl::StatusOr<Swept> Sweep(const Remote& remote, std::chrono::seconds grace,
-                            std::set<std::string> fingerprints);
+                            std::set<std::string> needed);
 
 }  // namespace kerf

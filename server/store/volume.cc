@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <set>
+
 #include "absl/strings/strip.h"
 #include "base/files.h"
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -18,13 +21,42 @@ constexpr std::string_view kFormat = "kerf store 1\n";
 constexpr std::chrono::seconds kMeasureInterval(5);
 // A writer locks its file right after creating it.
 constexpr std::chrono::seconds kTimeToLock(2);
+constexpr const char* kTenants = "tenants";
+
+int64_t BytesUnder(const fs::path& folder, const std::set<fs::path>& skipped) {
+  int64_t total = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    if (skipped.contains(entry->path())) entry.disable_recursion_pending();
+    const uintmax_t size = entry->file_size(error);
+    if (!error) total += static_cast<int64_t>(size);
+  }
+  return total;
+}
+
+absl::Status Full(std::string_view whose, std::string_view setting, int64_t taken, int64_t budget,
+                  int64_t wanted) {
+  return reason::With(
+      reason::kNoRoom,
+      Error(absl::StatusCode::kResourceExhausted,
+            "the store is full: %s has %s of its %s (%s), and needs %s more; free some with 'kerf "
+            "delete' or 'kerf gc'",
+            whose, FormatBytes(taken), FormatBytes(budget), setting, FormatBytes(wanted)));
+}
 
 }  // namespace
 
 Volume::Reservation::~Reservation() {
   const MutexLock lock(volume_.mutex_);
-  volume_.reserved_ -= bytes_;
-  if (kept_) volume_.stored_ += bytes_;
+  for (Usage* usage : {&volume_.total_, &volume_.tenants_[tenant_]}) {
+    usage->reserved -= bytes_;
+    if (kept_) usage->stored += bytes_;
+  }
+}
+
+std::string Volume::TenantId(const std::string& name) {
+  return name.empty() ? "" : Digest::Of(name).hex();
 }
 
 absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(fs::path root, int64_t budget,
@@ -70,42 +102,68 @@ absl::Status Volume::Prepare() const {
 
 bool Volume::exists() const { return FileInfo::Of(root_ / "FORMAT").ok(); }
 
-absl::StatusOr<std::unique_ptr<Volume::Reservation>> Volume::Reserve(int64_t bytes) {
+fs::path Volume::FolderOf(const std::string& tenant) const {
+  return tenant.empty() ? root_ : root_ / kTenants / tenant;
+}
+
+std::vector<std::string> Volume::Tenants() const {
+  std::vector<std::string> tenants = {""};
+  std::error_code error;
+  for (fs::directory_iterator entry(root_ / kTenants, error), end; entry != end;
+       entry.increment(error))
+    tenants.push_back(entry->path().filename());
+  return tenants;
+}
+
+void Volume::SetBudget(const std::string& tenant, int64_t bytes) {
+  const MutexLock lock(mutex_);
+  tenants_[tenant].budget = bytes;
+}
+
+Volume::Shortfall Volume::Lack(const std::string& tenant, int64_t bytes) {
+  const Usage& own = tenants_[tenant];
+  return {bytes - (own.budget - own.taken()), bytes - (budget_ - total_.taken())};
+}
+
+Volume::Shortfall Volume::ShortfallOf(const std::string& tenant, int64_t bytes) {
+  const MutexLock lock(mutex_);
+  return Lack(tenant, bytes);
+}
+
+absl::StatusOr<std::unique_ptr<Volume::Reservation>> Volume::Reserve(const std::string& tenant,
+                                                                     int64_t bytes) {
   bool trusted = false;
   {
     const MutexLock lock(mutex_);
     trusted = measured_at_ && std::chrono::steady_clock::now() - *measured_at_ < kMeasureInterval &&
-              bytes <= budget_ - stored_ - reserved_;
+              !Lack(tenant, bytes).any();
   }
   if (!trusted) Measure();
   const MutexLock lock(mutex_);
-  if (bytes > budget_ - stored_ - reserved_) {
-    return Error(absl::StatusCode::kResourceExhausted,
-                 "the store is full: it has %s of its %s (limits.store_bytes), and needs %s more; "
-                 "free some with 'kerf delete' or 'kerf gc'",
-                 FormatBytes(stored_ + reserved_), FormatBytes(budget_), FormatBytes(bytes));
-  }
-  reserved_ += bytes;
-  return std::make_unique<Reservation>(*this, bytes);
+  const Shortfall lack = Lack(tenant, bytes);
+  Usage& own = tenants_[tenant];
+  if (lack.own > 0) return Full("this tenant", "its store_bytes", own.taken(), own.budget, bytes);
+  if (lack.total > 0) return Full("it", "limits.store_bytes", total_.taken(), budget_, bytes);
+  own.reserved += bytes;
+  total_.reserved += bytes;
+  return std::make_unique<Reservation>(*this, tenant, bytes);
 }
 
 int64_t Volume::Measure() {
-  int64_t total = 0;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(root_, error), end; entry != end;
-       entry.increment(error)) {
-    if (entry->path() == scratch()) entry.disable_recursion_pending();
-    const uintmax_t size = entry->file_size(error);
-    if (!error) total += static_cast<int64_t>(size);
-  }
+  std::map<std::string, int64_t> stored;
+  for (const std::string& tenant : Tenants())
+    stored[tenant] = BytesUnder(FolderOf(tenant), {scratch(), root_ / kTenants});
   const MutexLock lock(mutex_);
   measured_at_ = std::chrono::steady_clock::now();
-  return stored_ = total;
+  total_.stored = 0;
+  for (auto& [tenant, usage] : tenants_) usage.stored = 0;
+  for (const auto& [tenant, bytes] : stored) total_.stored += tenants_[tenant].stored = bytes;
+  return total_.stored;
 }
 
 int64_t Volume::bytes() const {
   const MutexLock lock(mutex_);
-  return stored_;
+  return total_.stored;
 }
 
 absl::StatusOr<FileDescriptor> Volume::Lock(bool alone) const {

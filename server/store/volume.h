@@ -2,7 +2,10 @@
 
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/file_descriptor.h"
@@ -10,14 +13,15 @@
 
 namespace kerf {
 
-// What the tenants of a store share: its folder, its budget and its lock. Thread-safe, and several
-// processes can have the same folder open.
+// What the tenants of a store share: its folder, its budget and its lock. Here a tenant goes by its
+// id. Thread-safe, and several processes can have the same folder open.
 class Volume {
  public:
   // Room in the budget for a file that is being written. Must not outlive the volume.
   class Reservation {
    public:
-    Reservation(Volume& volume, int64_t bytes) : volume_(volume), bytes_(bytes) {}
+    Reservation(Volume& volume, std::string tenant, int64_t bytes)
+        : volume_(volume), tenant_(std::move(tenant)), bytes_(bytes) {}
     ~Reservation();
     Reservation(const Reservation&) = delete;
     Reservation& operator=(const Reservation&) = delete;
@@ -27,9 +31,22 @@ class Volume {
 
    private:
     Volume& volume_;
+    std::string tenant_;
     int64_t bytes_;
     bool kept_ = false;
   };
+
+  // How many bytes would have to go from a tenant's own files, and from anyone's. 0 or less if
+  // none.
+  struct Shortfall {
+    bool any() const { return own > 0 || total > 0; }
+
+    int64_t own;
+    int64_t total;
+  };
+
+  // Empty for the tenant without a name, and otherwise safe as a file name.
+  static std::string TenantId(const std::string& name);
 
   // Writes nothing. `bucket` is the address of the one that the store is a cache of, if any. Fails
   // if the folder holds a store of another format, or of another bucket.
@@ -45,9 +62,15 @@ class Volume {
   const std::filesystem::path& root() const { return root_; }
   std::filesystem::path scratch() const { return root_ / "scratch"; }
   int64_t budget() const { return budget_; }
+  std::filesystem::path FolderOf(const std::string& tenant) const;
+  // Those that have a folder.
+  std::vector<std::string> Tenants() const;
+  void SetBudget(const std::string& tenant, int64_t bytes) KERF_EXCLUDES(mutex_);
 
-  // RESOURCE_EXHAUSTED, with the figures, if the budget has no room.
-  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(int64_t bytes) KERF_EXCLUDES(mutex_);
+  // The reason NO_ROOM, with the figures, if a budget has none.
+  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(const std::string& tenant, int64_t bytes)
+      KERF_EXCLUDES(mutex_);
+  Shortfall ShortfallOf(const std::string& tenant, int64_t bytes) KERF_EXCLUDES(mutex_);
   // Counts the files again, since other processes write too. Returns the bytes in use.
   int64_t Measure() KERF_EXCLUDES(mutex_);
   int64_t bytes() const KERF_EXCLUDES(mutex_);
@@ -60,15 +83,25 @@ class Volume {
   void CleanScratch() const;
 
  private:
+  struct Usage {
+    int64_t taken() const { return stored + reserved; }
+
+    int64_t stored = 0;
+    int64_t reserved = 0;
+    int64_t budget = INT64_MAX;
+  };
+
   Volume(std::filesystem::path root, int64_t budget, std::string format)
       : root_(std::move(root)), budget_(budget), format_(std::move(format)) {}
+
+  Shortfall Lack(const std::string& tenant, int64_t bytes) KERF_REQUIRES(mutex_);
 
   const std::filesystem::path root_;
   const int64_t budget_;
   const std::string format_;
   mutable Mutex mutex_;
-  int64_t stored_ KERF_GUARDED_BY(mutex_) = 0;
-  int64_t reserved_ KERF_GUARDED_BY(mutex_) = 0;
+  Usage total_ KERF_GUARDED_BY(mutex_);
+  std::map<std::string, Usage> tenants_ KERF_GUARDED_BY(mutex_);
   std::optional<std::chrono::steady_clock::time_point> measured_at_ KERF_GUARDED_BY(mutex_);
 };
 

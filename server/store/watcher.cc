@@ -7,7 +7,12 @@
 
 namespace kerf {
 
-Watcher::Watcher() : events_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
+absl::StatusOr<std::unique_ptr<Watcher>> Watcher::Create() {
+  FileDescriptor events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  if (events.get() < 0)
+    return absl::ErrnoToStatus(errno, "cannot watch the store; check the fs.inotify limits");
+  return std::unique_ptr<Watcher>(new Watcher(std::move(events)));
+}
 
 absl::StatusOr<uint64_t> Watcher::Watch(const std::filesystem::path& folder) {
   if (inotify_add_watch(events_.get(), folder.c_str(), IN_MODIFY) < 0) {

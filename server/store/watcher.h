@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -15,7 +16,7 @@ namespace kerf {
 // check at loading time does not cover them. Thread-safe.
 class Watcher {
  public:
-  Watcher();
+  static absl::StatusOr<std::unique_ptr<Watcher>> Create();
 
   // Watches the files in `folder`, and returns a mark for the present moment.
   absl::StatusOr<uint64_t> Watch(const std::filesystem::path& folder) KERF_EXCLUDES(mutex_);
@@ -23,6 +24,8 @@ class Watcher {
   bool Unchanged(std::span<const std::string> names, uint64_t mark) KERF_EXCLUDES(mutex_);
 
  private:
+  explicit Watcher(FileDescriptor events) : events_(std::move(events)) {}
+
   void Drain() KERF_REQUIRES(mutex_);
 
   const FileDescriptor events_;

@@ -9,7 +9,7 @@ import urllib.error
 import numpy as np
 import pytest
 
-from harness import BUILD, PATIENCE, Kerfd, kerf
+from harness import BUILD, PATIENCE, Kerfd, kerf, run_kerf, wait_until
 from models import assert_same, mlp
 
 INFER = "inference.GRPCInferenceService/"
@@ -150,6 +150,21 @@ def test_users_text_stays_on_its_log_line(kerfd):
     serve(kerfd, mlp(), 'a"\nevent=forged\x1b[2J')
     assert r'model="a\"\x0Aevent=forged\x1B[2J:0"' in kerfd.log
     assert "\x1b" not in kerf("graphs", "--server", kerfd.address)
+
+
+def test_planning_a_caffe2_net_ends_with_its_call_or_at_its_limit(configured, tmp_path):
+    library = {"library": str(BUILD / "tests/libkerf_faulty.so"), "layout": "foxi"}
+    server = configured(backends=[{"name": "hangs", **library}], limits={"compile_seconds": 2})
+    model = mlp("Softsign")
+    command = ["transform", *model.write(tmp_path), "-o", tmp_path / "out.pb"]
+    assert "could not be planned" in run_kerf(*command, "--server", server.address).stderr
+    with subprocess.Popen([BUILD / "bin/kerf", *command, "--server", server.address]) as caller:
+        wait_until(
+            lambda: server.metric('kerf_queue_duration_seconds_count{queue="transforms"}') > 1
+        )
+        caller.kill()
+    wait_until(lambda: server.metric('kerf_calls_total{code="CANCELLED",method="Transform"}') == 1)
+    assert server.metric("kerf_child_resident_memory_bytes") == 0
 
 
 def refusal(*flags):

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gateway import ChunkingGateway
 from servers import free_port
 from workers import Worker, deploy
 
+import lifecycle
 from certificates import Authority
 from harness import BUILD, PATIENCE, Kerfd, kerf, run_kerf, wait_until
 from onnx_models import floats, mlp, parse, transform
@@ -79,7 +81,7 @@ def test_replicas_that_want_one_graph_at_once_compile_it_once(fleet, tmp_path):
 
 def test_an_artifact_for_another_cpu_or_backend_version_is_not_used(fleet, tmp_path, monkeypatch):
     library = {"library": str(BUILD / "tests/libkerf_faulty.so"), "layout": "foxi"}
-    backends = [{"name": "own", "in_process": True, **library}]
+    backends = [{"name": "own", **library}]
     thin = transform(mlp(), tmp_path, fleet.replica(backends=backends))
     (key,) = fleet.objects("artifacts")
     fleet.write(key[:-16] + "0" * 16, fleet.read(key))
@@ -150,6 +152,16 @@ def test_a_damaged_weight_is_asked_for_again(fleet, tmp_path):
     assert fleet.read(key) == whole
 
 
+def test_a_gateway_that_answers_in_chunks_costs_no_weight(fleet, s3, tmp_path):
+    thin = transform(table(3000), tmp_path, fleet.replica())
+    remove_all(fleet, "artifacts")
+    weights = fleet.objects("weights")
+    with ChunkingGateway(s3.port) as gateway:
+        at(replica := fleet.replica(port=gateway.server_port), thin).check({"i": np.arange(3000)})
+        kerf("gc", "--grace", 0, "--server", replica.address)
+    assert (fleet.objects("weights"), "damaged" in replica.log) == (weights, False)
+
+
 def test_what_is_damaged_on_disk_comes_from_the_bucket_again(fleet, tmp_path):
     replica = fleet.replica()
     thin = transform(mlp(), tmp_path, replica)
@@ -212,7 +224,7 @@ def test_a_silent_bucket_holds_up_no_cached_graph(fleet, tmp_path):
     link.process.send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor(1) as threads:
         stuck = threads.submit(transform, mlp(1), tmp_path / "new", replica)
-        wait_until(lambda: replica.metric('kerf_pass_duration_seconds_count{pass="export"}') == 3)
+        wait_until(lambda: replica.metric('kerf_pass_duration_seconds_count{pass="export"}') == 2)
         thin.check(ROWS)
         assert not stuck.done()
         link.process.send_signal(signal.SIGCONT)
@@ -273,6 +285,11 @@ def test_a_lease_on_one_replica_keeps_a_version_from_all_replicas_retention(flee
     time.sleep(1)
     assert versions(other, "m:0") == [leased, latest]
     session.run(None, ROWS)
+
+
+def test_any_sequence_of_deploys_and_faults_keeps_the_guarantees_on_replicas(fleet, tmp_path):
+    replicas = [fleet.replica(**lifecycle.CONFIG) for _ in range(2)]
+    lifecycle.walk(replicas, tmp_path, lifecycle.SEEDS[0])
 
 
 def test_tenants_share_nothing_in_the_bucket(fleet, tmp_path, monkeypatch):

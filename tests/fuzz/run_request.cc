@@ -1,5 +1,8 @@
+#include <future>
+
+#include "base/reason.h"
 #include "inference/inference.pb.h"
-#include "server/log.h"
+#include "server/common/log.h"
 #include "server/rpc/calls.h"
 #include "tests/fuzz/fuzzing.h"
 
@@ -28,8 +31,11 @@ void Check(std::string_view bytes) {
   if (!request.ParseFromString(bytes)) return;
   Service& service = OpenService();
   inference::ModelInferResponse response;
-  const absl::Status status =
-      calls::ModelInfer({service, *service.CatalogOf("").value(), Rights::kRun}, request, response);
+  const auto answer = std::make_shared<std::promise<absl::Status>>();
+  calls::ModelInfer({service, service.TenantNamed(""), Rights::kRun}, request, response,
+                    [answer](absl::Status status) { answer->set_value(std::move(status)); });
+  const absl::Status status = answer->get_future().get();
+  Require(reason::Of(status) != reason::kRunnerCrashed, status.message());
   Require(!status.ok() || response.outputs_size() == response.raw_output_contents_size(),
           "an output has no contents");
 }

@@ -5,14 +5,13 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import Kerfd, kerf, run_kerf, wait_until
+from faults import FAULTY, megabytes, signal_runners
+from harness import BUILD, Kerfd, kerf, run_kerf, wait_until
 from onnx_models import LIBRARY, assert_same, floats, mlp, parse, thin_session, transform
-from test_isolation import FAULTY
 
 ROWS = {"x": floats(3, 40)}
 
@@ -21,11 +20,6 @@ def large(seed):
     """8 MB of weights."""
     text = "g (int64[n] i) => (float[n, 1000] y) { y = Gather(w, i) }"
     return parse(text, weights={"w": (2000, 1000)}, seed=seed)
-
-
-def resident_megabytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status).group(1)) / 1000
 
 
 def files(server, kind):
@@ -38,7 +32,7 @@ def test_eviction_keeps_to_the_budget_and_gives_memory_back(configured, tmp_path
     thins, memory = [], []
     for seed in range(12):
         thins.append(transform(large(seed), tmp_path / str(seed), server).check(every_row))
-        memory.append(resident_megabytes(server))
+        memory.append(megabytes(server, "VmRSS"))
     assert (server.metric("kerf_graphs"), server.metric("kerf_graph_evictions_total")) == (2, 10)
     assert memory[-1] - memory[3] < 30  # Eight more graphs would be 64 MB.
     sessions = [thin.session() for thin in thins[:2]]
@@ -96,8 +90,9 @@ def test_versions_serve_side_by_side_and_a_miss_says_what_changed(kerfd, tmp_pat
 
 
 def test_a_new_backend_or_cpu_compiles_again_and_says_so(configured, tmp_path, monkeypatch):
-    server = configured(backends=[{**FAULTY, "in_process": True}])
+    server = configured(backends=[FAULTY])
     thin = transform(mlp(), tmp_path, server, "--model-id", "m")
+    (before,) = server.graphs()
     server.kill()
     (manifest,) = files(server, "artifacts")
     manifest.rename(str(manifest)[:-16] + "0" * 16)
@@ -109,6 +104,19 @@ def test_a_new_backend_or_cpu_compiles_again_and_says_so(configured, tmp_path, m
     server.start()
     thin = transform(mlp(), tmp_path, server, "--model-id", "m").check(ROWS)
     assert (server.compiles, thin.report["partitions"][0]["changed"]) == (1, ["backend"])
+    (after,) = server.graphs()
+    assert (after["graph_id"], after["names"]) == (before["graph_id"], before["names"])
+    assert after["fingerprint"] != before["fingerprint"]
+
+
+def test_one_graph_has_an_executable_on_each_backend(configured, tmp_path):
+    server = configured(backends=[{"name": "ort"}, FAULTY])
+    for backend in ("ort", "faulty"):
+        flags = ("--model-id", "m", "--backend", backend)
+        transform(mlp(), tmp_path / backend, server, *flags).check(ROWS)
+    graphs = server.graphs()
+    assert len({graph["graph_id"] for graph in graphs}) == 1
+    assert {g["backend"]: g["names"][0]["latest"] for g in graphs} == {"ort": False, "faulty": True}
 
 
 def test_a_restart_compiles_nothing(kerfd, tmp_path):
@@ -157,6 +165,39 @@ def test_a_damaged_weight_is_asked_for_again(kerfd, tmp_path):
     assert len(files(kerfd, "damaged")) == 1
 
 
+def make_unreadable(path):
+    """Even for root."""
+    path.unlink()
+    path.symlink_to(path)
+
+
+def test_an_artifact_that_cannot_be_read_is_compiled_again_and_the_log_says_why(kerfd, tmp_path):
+    thin = transform(mlp(), tmp_path, kerfd)
+    kerfd.kill()
+    make_unreadable(*files(kerfd, "artifacts"))
+    kerfd.start()
+    thin.check(ROWS)
+    assert re.search("event=artifact_unreadable .*symbolic links", kerfd.log)
+
+
+def test_a_weight_that_cannot_be_read_is_not_taken_for_a_missing_one(kerfd, tmp_path):
+    transform(mlp(), tmp_path, kerfd)
+    make_unreadable(files(kerfd, "weights")[0])
+    with pytest.raises(AssertionError, match=r"cannot read .*symbolic links"):
+        transform(mlp(), tmp_path, kerfd, "--max-batch", 9)
+
+
+@pytest.mark.parametrize("limit", ["instances", "watches"])
+def test_kerfd_does_not_start_if_it_cannot_watch_its_store(limit, tmp_path):
+    script = f'echo 0 > /proc/sys/user/max_inotify_{limit} && exec "$@"'
+    addresses = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    command = ["unshare", "--map-root-user", "sh", "-c", script, "sh", BUILD / "bin/kerfd"]
+    result = subprocess.run([*command, *addresses], capture_output=True, text=True, timeout=20)
+    if not result.stderr.startswith("kerfd"):
+        pytest.skip(f"no user namespace can be made: {result.stderr}")
+    assert (result.returncode, "fs.inotify" in result.stderr) == (1, True)
+
+
 def test_two_servers_share_one_store(kerfd, tmp_path):
     with Kerfd(tmp_path / "second", store=kerfd.store) as second:
         thin = transform(mlp(), tmp_path, kerfd, "--model-id", "m")
@@ -176,7 +217,9 @@ def test_deleting_frees_what_only_that_model_needs_and_spares_its_workers(kerfd,
     expected = session.run(None, ROWS)
     assert "../a: deleted, which freed" in kerf("delete", "../a", "--server", kerfd.address)
     assert (len(files(kerfd, "weights")), len(files(kerfd, "artifacts"))) == (2, 1)
+    assert signal_runners(kerfd, signal.SIGKILL) == 1
     assert_same(session.run(None, ROWS), expected)
+    kerf("gc", "--grace", 0, "--server", kerfd.address)
     assert "is not known" in run_kerf("delete", "../a", "--server", kerfd.address).stderr
     kerfd.kill()
     kerfd.start()

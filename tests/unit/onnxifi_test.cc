@@ -35,6 +35,13 @@ TensorView ViewOf(const Tensor& tensor, std::string_view name = "") {
   return {name, tensor.dtype, tensor.dims, tensor.bytes};
 }
 
+Tensor Answer(const CompiledGraph& graph, const Tensor& input) {
+  OutputTensors outputs;
+  EXPECT_THAT(graph.Run({{ViewOf(input)}}, {}, outputs), IsOk());
+  EXPECT_EQ(outputs.by_position.size(), 1);
+  return outputs.by_position[0];
+}
+
 struct LibraryCase {
   const char* name;
   const char* path;
@@ -52,7 +59,7 @@ TEST_P(EngineTest, RunsAtEverySizeOnItsOwnCopyOfTheWeights) {
   std::ranges::fill(weight.bytes, 0);
   for (const int64_t rows : {4, 1, 0}) {
     const Tensor x = Filled({rows, kWidth}, 3);
-    EXPECT_EQ(Must(graph->Run({{ViewOf(x)}}, {})), std::vector{Filled({rows, kWidth}, 6)});
+    EXPECT_EQ(Answer(*graph, x), Filled({rows, kWidth}, 6));
   }
 }
 
@@ -64,7 +71,7 @@ TEST_P(EngineTest, ConcurrentRunsGetTheirOwnAnswers) {
       const auto number = static_cast<float>(rows);
       const Tensor x = Filled({rows, kWidth}, number);
       for (int i = 0; i < 200; ++i) {
-        ASSERT_EQ(Must(graph->Run({{ViewOf(x)}}, {})).at(0), Filled({rows, kWidth}, 2 * number));
+        ASSERT_EQ(Answer(*graph, x), Filled({rows, kWidth}, 2 * number));
       }
     }));
   }

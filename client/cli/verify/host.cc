@@ -3,13 +3,13 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "base/files.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/api/credentials.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/program.h"
-#include "server/config.h"
 
 namespace kerf::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
 #include "server/store/artifacts.h"
-#include "server/store/mirror.h"
+#include "server/store/bucket_record_store.h"
 #include "server/store/sweep.h"
 #include "tests/unit/testing.h"
 
@@ -45,6 +45,7 @@ class FaultyBucket final : public Bucket {
     if (!objects_.contains(key)) return absl::NotFoundError(key);
     std::string bytes = range ? objects_[key].substr(range->offset, range->bytes) : objects_[key];
     if (garbled_reads > 0) bytes[0] = static_cast<char>(garbled_reads--);
+    if (cuts_reads_short) bytes.resize(bytes.size() / 2);
     return bytes;
   }
 
@@ -68,6 +69,7 @@ class FaultyBucket final : public Bucket {
 
   Hook before = [](std::string_view, const std::string&) { return absl::OkStatus(); };
   std::atomic<int> garbled_reads = 0;
+  bool cuts_reads_short = false;
   bool ignores_conditions = false;
 
  private:
@@ -94,7 +96,7 @@ class BucketTest : public testing::Test {
   void Upload(std::string_view weight) { Must(bucket_.Write(KeyOf(weight), weight, {})); }
   bool Has(std::string_view weight) { return bucket_.Stat(KeyOf(weight)).ok(); }
   absl::Status Register(std::string_view weight) {
-    return mirror_.Publish("m", RecordOf(weight), {{Digest::Of(weight)}});
+    return records_.Write("m", RecordOf(weight), {{Digest::Of(weight)}});
   }
 
   // Runs `action` before the first such request.
@@ -110,8 +112,8 @@ class BucketTest : public testing::Test {
   FaultyBucket bucket_;
   std::unique_ptr<Volume> volume_ = Must(Volume::Open(folder_.path(), 100'000));
   Remote remote_{bucket_, "", std::chrono::seconds(10)};
-  Store store_{*volume_, "", remote_};
-  Mirror mirror_{store_, remote_};
+  BucketStore store_{*volume_, "", remote_};
+  BucketRecordStore records_{store_};
   std::atomic<bool> acted_ = false;
 };
 
@@ -197,10 +199,19 @@ TEST_F(BucketTest, AWeightThatTheNetworkGarblesIsNeitherUsedNorRemoved) {
   const std::vector digests = {Digest::Of("weight")};
   bucket_.garbled_reads = 2;
   EXPECT_THAT(store_.FetchWeights(digests), FailsWith("reads differently"));
-  EXPECT_FALSE(store_.HasWeight(digests[0]));
+  EXPECT_TRUE(absl::IsNotFound(store_.VerifyWeight(digests[0]).status()));
   bucket_.garbled_reads = 1;
   EXPECT_THAT(store_.FetchWeights(digests), IsOk());
   EXPECT_THAT(store_.VerifyWeight(digests[0]), IsOk());
+}
+
+TEST_F(BucketTest, AnswersThatAreAlwaysCutShortShowNoDamage) {
+  Upload("weight");
+  ASSERT_THAT(Register("weight"), IsOk());
+  bucket_.cuts_reads_short = true;
+  EXPECT_THAT(store_.FetchWeights({{Digest::Of("weight")}}), FailsWith("3 bytes of its object"));
+  EXPECT_TRUE(absl::IsUnavailable(Sweep(remote_, kNoGrace, {}).status()));
+  EXPECT_TRUE(Has("weight"));
 }
 
 TEST_F(BucketTest, AnArtifactIsOnDiskOnlyOnceAllOfItIsInTheBucket) {
@@ -215,19 +226,19 @@ TEST_F(BucketTest, AnArtifactIsOnDiskOnlyOnceAllOfItIsInTheBucket) {
   for (int requests = 0; !SaveArtifact(store_, id, compiled->path()).ok(); left = ++requests)
     EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id))) << requests;
   left = 100;
-  EXPECT_THAT(FetchArtifact(Store(*volume_, "elsewhere", remote_), id), IsOk());
+  EXPECT_THAT(BucketStore(*volume_, "elsewhere", remote_).FetchArtifact(id), IsOk());
 }
 
 TEST_F(BucketTest, APullKeepsWhatIsRegisteredWhileItRuns) {
+  ASSERT_THAT(records_.Write("m", RecordOf("old", 2), {}), IsOk());
   for (const char* weight : {"old", "deleted"}) Must(store_.WriteRecord(RecordOf(weight)));
-  ASSERT_THAT(mirror_.Publish("m", RecordOf("old", 2), {}), IsOk());
   Once("read", Must(bucket_.List("")).at(0).key, [&] {
     Must(store_.WriteRecord(RecordOf("old", 3)));
     Must(store_.WriteRecord(RecordOf("new")));
   });
-  const std::vector<FileInfo> gone = Must(mirror_.Pull(Mirror::Models::kOnDisk));
-  ASSERT_EQ(gone.size(), 1);
-  EXPECT_EQ(gone[0].name(), RecordOf("deleted").name.hex());
+  ASSERT_THAT(records_.Fetch(RecordStore::Scope::kThoseOnDisk), IsOk());
+  EXPECT_FALSE(std::filesystem::exists(store_.PathOf(Store::kRecords, RecordOf("deleted").name)));
+  EXPECT_TRUE(std::filesystem::exists(store_.PathOf(Store::kRecords, RecordOf("new").name)));
   store::v1::Record record;
   EXPECT_EQ(Must(store_.ReadRecord(store_.PathOf(Store::kRecords, RecordOf("old").name), record)),
             3);

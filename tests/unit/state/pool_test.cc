@@ -1,9 +1,10 @@
-#include "server/workers/pool.h"
+#include "server/worker/pool.h"
 
 #include <future>
 #include <set>
-#include <thread>
 
+#include "base/status.h"
+#include "kerf/worker/v1/worker.pb.h"
 #include "tests/unit/testing.h"
 
 namespace kerf {
@@ -11,23 +12,31 @@ namespace {
 
 using std::chrono::milliseconds;
 
-absl::StatusOr<std::string> Ask(WorkerPool& pool, std::string_view request,
-                                milliseconds timeout = std::chrono::minutes(1)) {
-  return pool.Call({KERF_ECHO_WORKER}, request, timeout,
-                   [](const std::string& response) { return !response.ends_with("sick"); });
+WorkerPool Pool(milliseconds timeout = std::chrono::minutes(1)) {
+  return {{{KERF_ECHO_WORKER}}, timeout};
+}
+
+absl::StatusOr<std::string> Ask(WorkerPool& pool, std::string_view text,
+                                const Cancelled& cancelled = nullptr) {
+  worker::v1::Request request;
+  request.set_plan(text);
+  KERF_ASSIGN_OR_RETURN(const worker::v1::Response response, pool.Call(request, cancelled));
+  return response.planned();
 }
 
 std::string ProcessOf(const std::string& response) {
   return response.substr(0, response.find(' '));
 }
 
-TEST(WorkerPoolTest, ConcurrentCallsGetTheirOwnAnswersFromABoundedNumberOfProcesses) {
-  WorkerPool pool(2, 100);
-  std::vector<std::future<std::string>> calls(24);
+bool Lives(const std::string& process) { return std::filesystem::exists("/proc/" + process); }
+
+TEST(WorkerPoolTest, ConcurrentCallsGetTheirOwnAnswersAndOneProcessStays) {
+  WorkerPool pool = Pool();
+  std::vector<std::future<std::string>> calls(6);
   for (size_t i = 0; i < calls.size(); ++i) {
     calls[i] = std::async(std::launch::async, [&pool, i] {
-      const std::string request(i * 50'000,
-                                static_cast<char>('a' + i));  // Larger than a socket's buffer.
+      // Larger than a socket's buffer.
+      const std::string request(i * 200'000, static_cast<char>('a' + i));
       const std::string response = Must(Ask(pool, request));
       EXPECT_TRUE(response == ProcessOf(response) + " " + request);
       return ProcessOf(response);
@@ -35,56 +44,33 @@ TEST(WorkerPoolTest, ConcurrentCallsGetTheirOwnAnswersFromABoundedNumberOfProces
   }
   std::set<std::string> processes;
   for (auto& call : calls) processes.insert(call.get());
-  EXPECT_LE(processes.size(), 2);
+  pool.Shrink(milliseconds(0));
+  EXPECT_EQ(std::ranges::count_if(processes, Lives), 1);
 }
 
 TEST(WorkerPoolTest, ACrashOrAHangFailsOneCall) {
-  WorkerPool pool(1, 0);
+  WorkerPool pool = Pool();
   EXPECT_THAT(Ask(pool, "die"), FailsWith("its process died of signal 9"));
-  EXPECT_TRUE(absl::IsDeadlineExceeded(Ask(pool, "hang", milliseconds(50)).status()));
   EXPECT_THAT(Ask(pool, "hello"), IsOk());
+  WorkerPool hasty = Pool(milliseconds(50));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(Ask(hasty, "hang").status()));
 }
 
-TEST(WorkerPoolTest, AProcessServesAgainUnlessItIsSickOrRetired) {
-  WorkerPool pool(1, 0);
+TEST(WorkerPoolTest, AProcessServesAgainUnlessItIsSickOrWasCancelled) {
+  WorkerPool pool = Pool();
   const std::string first = ProcessOf(Must(Ask(pool, "")));
-  EXPECT_EQ(ProcessOf(Must(Ask(pool, "sick"))), first);
+  EXPECT_EQ(Ask(pool, "sick").status().message(), first);
   const std::string second = ProcessOf(Must(Ask(pool, "")));
   EXPECT_NE(second, first);
-  pool.Retire(milliseconds(0));
-  EXPECT_FALSE(std::filesystem::exists("/proc/" + second));
+  EXPECT_TRUE(absl::IsCancelled(Ask(pool, "hang", [] { return true; }).status()));
+  EXPECT_FALSE(Lives(second));
 }
 
 TEST(WorkerPoolTest, StoppingEndsACallThatHangs) {
-  WorkerPool pool(1, 0);
+  WorkerPool pool = Pool();
   auto call = std::async(std::launch::async, [&] { return Ask(pool, "hang"); });
   pool.Stop();
   EXPECT_TRUE(absl::IsCancelled(call.get().status()));
-}
-
-TEST(GateTest, WaitersEnterInTurnAndTheRestAreRefused) {
-  Gate gate("runs", 1, 3);
-  Gate::Ticket holder = Must(gate.Enter(nullptr));
-  std::vector<int> order;
-  std::vector<std::future<void>> waiters;
-  for (int i = 0; i < 3; ++i) {
-    waiters.push_back(std::async(std::launch::async, [&, i] {
-      const Gate::Ticket ticket = Must(gate.Enter(nullptr));
-      order.push_back(i);
-    }));
-    while (gate.waiting() <= i) std::this_thread::yield();
-  }
-  EXPECT_THAT(gate.Enter(nullptr), FailsWith("1 are in progress (limits.runs) and 3 are waiting"));
-  holder.reset();
-  for (auto& waiter : waiters) waiter.get();
-  EXPECT_THAT(order, testing::ElementsAre(0, 1, 2));
-}
-
-TEST(GateTest, AWaiterThatGivesUpLeavesTheQueue) {
-  Gate gate("runs", 1, 1);
-  const Gate::Ticket holder = Must(gate.Enter(nullptr));
-  EXPECT_TRUE(absl::IsCancelled(gate.Enter([] { return true; }).status()));
-  EXPECT_EQ(gate.waiting(), 0);
 }
 
 }  // namespace

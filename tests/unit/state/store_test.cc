@@ -22,6 +22,10 @@ absl::Status Upload(const Store& store, std::string_view bytes) {
   return upload.Commit();
 }
 
+bool HasWeight(const Store& store, std::string_view bytes) {
+  return fs::exists(store.PathOf(Store::kWeights, Digest::Of(bytes)));
+}
+
 // The weight also stands for the fingerprint.
 absl::StatusOr<FileInfo> Register(const Store& store, std::string_view weight) {
   store::v1::Record record;
@@ -30,12 +34,12 @@ absl::StatusOr<FileInfo> Register(const Store& store, std::string_view weight) {
   return store.WriteRecord(SealedRecord::Of(record, 1), {{Digest::Of(weight)}});
 }
 
-ArtifactId Save(const Store& store, std::string_view weight,
-                const std::vector<std::string>& parts) {
+ArtifactId Save(const Store& store, std::string_view weight, const std::vector<std::string>& parts,
+                int compiler = kCompilerVersion) {
   const auto folder = Must(ScratchFolder::Create(store.volume().scratch()));
   for (size_t i = 0; i < parts.size(); ++i)
     std::ofstream(folder->path() / std::to_string(i)) << parts[i];
-  ArtifactId id = ArtifactId::Of(Digest::Of(weight));
+  ArtifactId id = ArtifactId::Of(Digest::Of(weight), compiler);
   Must(SaveArtifact(store, id, folder->path()));
   return id;
 }
@@ -72,8 +76,8 @@ TEST_F(StoreTest, CollectionKeepsWhatIsNeededOrYoung) {
   const ArtifactId orphan = Save(store_, "orphan", {"shared", "other"});
   EXPECT_EQ(Must(Collect(store_, {})), 0);
   EXPECT_GT(Must(Collect(store_, {.grace = kNoGrace})), 0);
-  EXPECT_TRUE(store_.HasWeight(Digest::Of("needed")));
-  EXPECT_FALSE(store_.HasWeight(Digest::Of("orphan")));
+  EXPECT_TRUE(HasWeight(store_, "needed"));
+  EXPECT_FALSE(HasWeight(store_, "orphan"));
   EXPECT_THAT(FindArtifact(store_, needed), IsOk());
   EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, orphan)));
   EXPECT_EQ(ListFolder(store_.Folder(Store::kParts)).size(), 2);
@@ -84,14 +88,53 @@ TEST_F(StoreTest, ArtifactsMakeRoomOnlyIfThatHelps) {
   Must(Register(store_, "w"));
   const ArtifactId id = Save(store_, "w", {std::string(50'000, 'p')});
   const auto make_room = [&](int64_t bytes, bool in_use) {
-    Must(Collect(store_,
-                 {.make_room = bytes, .in_use = [=](const std::string&) { return in_use; }}));
+    Must(MakeRoom({{{store_, {}, [=](const std::string&) { return in_use; }}}}, "", bytes));
     return FindArtifact(store_, id).ok();
   };
   EXPECT_TRUE(make_room(200'000, false));
   EXPECT_TRUE(make_room(70'000, true));
   EXPECT_FALSE(make_room(70'000, false));
-  EXPECT_TRUE(store_.HasWeight(Digest::Of("w")));
+  EXPECT_TRUE(HasWeight(store_, "w"));
+}
+
+TEST_F(StoreTest, AnyTenantMakesRoomInTheStoreButOnlyItselfInItsOwnBudget) {
+  const Store other(*volume_, "other");
+  ASSERT_THAT(Upload(other, "w"), IsOk());
+  Must(Register(other, "w"));
+  const ArtifactId id = Save(other, "w", {std::string(50'000, 'p')});
+  const auto idle = [](const std::string& /*digest*/) { return false; };
+  const std::vector<Share> shares = {{store_, {}, idle}, {other, {}, idle}};
+  volume_->SetBudget("", 65'000);
+  Must(MakeRoom(shares, "", 70'000));
+  EXPECT_THAT(FindArtifact(other, id), IsOk());
+  EXPECT_THAT(store_.Reserve(70'000), FailsWith("this tenant has"));
+  Must(MakeRoom(shares, "", 60'000));
+  EXPECT_TRUE(absl::IsNotFound(FindArtifact(other, id)));
+  EXPECT_THAT(store_.Reserve(60'000), IsOk());
+}
+
+TEST_F(StoreTest, AnArtifactOfAnotherCompilerIsNotUsedAndGoesIfItIsOlder) {
+  ASSERT_THAT(Upload(store_, "w"), IsOk());
+  Must(Register(store_, "w"));
+  const ArtifactId older = Save(store_, "w", {"old"}, kCompilerVersion - 1);
+  const ArtifactId newer = Save(store_, "w", {"new"}, kCompilerVersion + 1);
+  EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, ArtifactId::Of(Digest::Of("w")))));
+  EXPECT_FALSE(IsOnlyForOtherCpus(store_, Digest::Of("w")));
+  Must(Collect(store_, {.grace = kNoGrace}));
+  EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, older)));
+  EXPECT_THAT(FindArtifact(store_, newer), IsOk());
+}
+
+TEST_F(StoreTest, AFileThatCannotBeReadIsNotTakenForAMissingOne) {
+  ASSERT_THAT(Upload(store_, "w"), IsOk());
+  const fs::path record = Must(Register(store_, "w")).path;
+  for (const fs::path& path : {record, store_.PathOf(Store::kWeights, Digest::Of("loop"))}) {
+    fs::remove(path);
+    fs::create_symlink(path, path);
+  }
+  EXPECT_THAT(store_.FindMissingWeights({{Digest::Of("loop")}}), FailsWith("symbolic links"));
+  EXPECT_ANY_THROW(Must(Collect(store_, {.grace = kNoGrace})));
+  EXPECT_TRUE(HasWeight(store_, "w"));
 }
 
 TEST_F(StoreTest, AnyFlippedBitOfARecordOrAManifestIsNoticed) {
@@ -115,7 +158,7 @@ TEST_F(StoreTest, AnyFlippedBitOfAPartIsNoticedAndADamagedModelIsNeverLoaded) {
     for (int64_t at = 0; at < std::ssize(parts[part]); ++at) {
       const ArtifactId id = Save(store_, "w", parts);
       FlipABit(store_.PathOf(Store::kParts, Digest::Of(parts[part])), at);
-      const auto load = [&](std::span<const Part> /*parts*/) { EXPECT_NE(part, 0); };
+      const auto load = [&](const Manifest& /*manifest*/) { EXPECT_NE(part, 0); };
       EXPECT_TRUE(absl::IsNotFound(FindArtifact(store_, id, load))) << part << " " << at;
     }
   }
@@ -130,20 +173,20 @@ TEST_F(StoreTest, ADamagedRecordsWeightsStayUntilAskedFor) {
   ASSERT_THAT(Upload(store_, "w"), IsOk());
   FlipABit(Must(Register(store_, "w")).path, 10);
   Must(Collect(store_, {.grace = kNoGrace}));
-  EXPECT_TRUE(store_.HasWeight(Digest::Of("w")));
+  EXPECT_TRUE(HasWeight(store_, "w"));
   Must(Collect(store_, {.grace = kNoGrace, .forget_damaged = true}));
-  EXPECT_FALSE(store_.HasWeight(Digest::Of("w")));
+  EXPECT_FALSE(HasWeight(store_, "w"));
 }
 
 TEST_F(StoreTest, TheWatcherNoticesAWriteIntoAPublishedFile) {
-  Watcher watcher;
-  const uint64_t mark = Must(watcher.Watch(store_.Folder(Store::kParts)));
+  const std::unique_ptr<Watcher> watcher = Must(Watcher::Create());
+  const uint64_t mark = Must(watcher->Watch(store_.Folder(Store::kParts)));
   Save(store_, "w", {"one", "two"});
   const std::vector names = {Digest::Of("one").hex(), Digest::Of("two").hex()};
-  EXPECT_TRUE(watcher.Unchanged(names, mark));
+  EXPECT_TRUE(watcher->Unchanged(names, mark));
   FlipABit(store_.Folder(Store::kParts) / names[1], 0);
-  EXPECT_FALSE(watcher.Unchanged(names, mark));
-  EXPECT_TRUE(watcher.Unchanged(std::span(names).first(1), mark));
+  EXPECT_FALSE(watcher->Unchanged(names, mark));
+  EXPECT_TRUE(watcher->Unchanged(std::span(names).first(1), mark));
 }
 
 TEST_F(StoreTest, ARegisteredWeightSurvivesConcurrentCollections) {

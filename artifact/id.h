@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+
+#include "base/digest.h"
+
+namespace kerf {
+
+// Raise it with each change to what kerf makes of a payload, such as a mended guard or another
+// optimizer setting. Artifacts of other versions are then not used.
+inline constexpr int kCompilerVersion = 1;
+
+// Stands for the instruction sets by which backends choose kernels and pack weights.
+const std::string& CpuId();
+
+// An artifact is an executable as files. Its name says all that it depends on.
+struct ArtifactId {
+  // For this machine's CPU.
+  static ArtifactId Of(const Digest& fingerprint, int compiler_version = kCompilerVersion);
+
+  std::string fingerprint() const { return name.substr(0, Digest::kHexSize); }
+  int compiler_version() const;
+
+  // "<fingerprint>-<cpu>" for version 1 of the compiler, and then "<fingerprint>-v<version>-<cpu>".
+  std::string name;
+};
+
+}  // namespace kerf

@@ -1,0 +1,27 @@
+#include "server/common/process_usage.h"
+
+#include <unistd.h>
+
+#include <ctime>
+#include <fstream>
+#include <string>
+
+namespace kerf {
+
+MemoryUsage MemoryUsage::Of(pid_t process) {
+  int64_t mapped = 0;
+  int64_t resident = 0;
+  int64_t shared = 0;
+  std::ifstream("/proc/" + std::to_string(process) + "/statm") >> mapped >> resident >> shared;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  return {resident * page, (resident - shared) * page};
+}
+
+double CpuSecondsOf(pid_t process) {
+  clockid_t clock{};
+  timespec time{};
+  if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &time) != 0) return 0;
+  return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
+}
+
+}  // namespace kerf

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+namespace kerf {
+
+// As /proc has it. All is 0 for a process that has gone.
+struct MemoryUsage {
+  static MemoryUsage Of(pid_t process);
+
+  int64_t resident_bytes = 0;
+  // Of those, what no file and no shared memory backs.
+  int64_t anonymous_bytes = 0;
+};
+
+double CpuSecondsOf(pid_t process);
+
+}  // namespace kerf

@@ -1,0 +1,33 @@
+#include "server/embedded.h"
+
+#include "base/status.h"
+#include "server/common/log.h"
+#include "server/rpc/rpc_server.h"
+#include "server/service.h"
+
+namespace kerf {
+
+EmbeddedServer::EmbeddedServer() = default;
+EmbeddedServer::~EmbeddedServer() = default;
+
+absl::StatusOr<std::unique_ptr<EmbeddedServer>> EmbeddedServer::Start(
+    const std::filesystem::path& config, const std::filesystem::path& folder) {
+  SilenceLog();
+  ServiceOptions options{.config = config, .embedded = folder.empty()};
+  if (!folder.empty()) options.store = folder / "store";
+  const std::string address = folder.empty() ? "" : "unix:" + (folder / "socket").string();
+  std::unique_ptr<EmbeddedServer> server(new EmbeddedServer);
+  KERF_ASSIGN_OR_RETURN(server->service_, Service::Open(options));
+  KERF_ASSIGN_OR_RETURN(server->rpc_, RpcServer::Start(*server->service_, address));
+  return server;
+}
+
+absl::StatusOr<std::filesystem::path> EmbeddedServer::DefaultStore() {
+  return Volume::DefaultRoot();
+}
+
+std::shared_ptr<grpc::Channel> EmbeddedServer::Connect() { return rpc_->InProcessChannel(); }
+
+const std::string& EmbeddedServer::address() const { return rpc_->address(); }
+
+}  // namespace kerf

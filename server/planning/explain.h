@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/transform.h"
+
+namespace kerf::v1 {
+class Report;
+}  // namespace kerf::v1
+
+namespace kerf::planning {
+
+// Adds what GOAL_EXPLAIN asks for to a report that has the plan.
+void ReportExplanation(const Transformed& result, v1::Report& report);
+
+}  // namespace kerf::planning

@@ -1,0 +1,101 @@
+#include "server/planning/plan.h"
+
+#include "base/status.h"
+#include "core/convert.h"
+#include "core/transform.h"
+#include "kerf/v1/compiler.pb.h"
+#include "kerf/worker/v1/worker.pb.h"
+#include "server/planning/decode.h"
+#include "server/planning/explain.h"
+#include "server/planning/report.h"
+
+namespace kerf::planning {
+namespace {
+
+using Backends = std::span<const Backend* const>;
+
+absl::Status InferShapes(const SerializedNet& net, const TransformOptions& options,
+                         Backends backends, v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(const Analysis analysis, Analyze(net, options, backends));
+  ReportAnalysis(analysis, response);
+  ReportBlobs(analysis, *response.mutable_report());
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const SerializedNet& net, const TransformOptions& options, Backends backends,
+                     v1::TransformResponse& response) {
+  if (net.format == ModelFormat::kOnnx) return Invalid("the net is an ONNX model already");
+  KERF_ASSIGN_OR_RETURN(Converted result, ConvertCaffe2(net.bytes, options, *backends[0]));
+  ReportAnalysis(result.analysis, response);
+  response.mutable_report()->mutable_held_weights()->Assign(result.weights.begin(),
+                                                            result.weights.end());
+  response.set_onnx_model(std::move(result.model));
+  return absl::OkStatus();
+}
+
+absl::Status Explain(const SerializedNet& net, const TransformOptions& options, Backends backends,
+                     v1::TransformResponse& response) {
+  KERF_ASSIGN_OR_RETURN(const Transformed result, PlanOnly(net, options, backends));
+  ReportAnalysis(result.analysis, response);
+  ReportPlan(result, backends, *response.mutable_report());
+  ReportExplanation(result, *response.mutable_report());
+  return absl::OkStatus();
+}
+
+absl::Status Offload(const SerializedNet& net, const TransformOptions& options, Backends backends,
+                     v1::TransformResponse& response, worker::v1::Response& answer) {
+  KERF_ASSIGN_OR_RETURN(Transformed result, Transform(net, options, backends));
+  ReportAnalysis(result.analysis, response);
+  ReportPlan(result, backends, *response.mutable_report());
+  *(net.format == ModelFormat::kOnnx ? response.mutable_onnx_model()
+                                     : response.mutable_caffe2_net()) = std::move(result.net);
+  for (const auto& [pass, seconds] : result.analysis.clock.seconds())
+    (*answer.mutable_pass_seconds())[pass] = seconds;
+  for (Partition& partition : result.plan.partitions) {
+    store::v1::Record::Entry& entry = *answer.add_partitions();
+    entry.set_payload(std::move(partition.payload));
+    const auto weights = result.analysis.digests.Of(partition.lowered.graph);
+    if (!weights) continue;
+    entry.set_weights_known(true);
+    for (const Digest& digest : *weights) entry.add_weight_sha256(digest.hex());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanForGoal(const v1::TransformRequest& request, const Limits& limits,
+                         Backends backends, v1::TransformResponse& response,
+                         worker::v1::Response& answer) {
+  if (request.net_case() == v1::TransformRequest::NET_NOT_SET)
+    return Invalid("the request has no net");
+  const SerializedNet net = request.has_onnx_model()
+                                ? SerializedNet{ModelFormat::kOnnx, request.onnx_model()}
+                                : SerializedNet{ModelFormat::kNetDef, request.caffe2_net()};
+  KERF_ASSIGN_OR_RETURN(TransformOptions options, DecodeOptions(request));
+  options.limits = limits;
+  switch (request.goal()) {
+    case v1::GOAL_UNSPECIFIED:
+      return Offload(net, options, backends, response, answer);
+    case v1::GOAL_SHAPES:
+      return InferShapes(net, options, backends, response);
+    case v1::GOAL_ONNX:
+      return Convert(net, options, backends, response);
+    case v1::GOAL_EXPLAIN:
+      return Explain(net, options, backends, response);
+    default:
+      return Unsupported("this server does not know goal %d; upgrade kerfd", request.goal());
+  }
+}
+
+}  // namespace
+
+absl::Status Plan(std::string_view request, const Limits& limits, Backends backends,
+                  worker::v1::Response& answer) {
+  v1::TransformRequest parsed;
+  if (!parsed.ParseFromString(request)) return Invalid("the request is malformed");
+  v1::TransformResponse response;
+  KERF_RETURN_IF_ERROR(PlanForGoal(parsed, limits, backends, response, answer));
+  answer.set_planned(response.SerializeAsString());
+  return absl::OkStatus();
+}
+
+}  // namespace kerf::planning

@@ -1,0 +1,122 @@
+#include "server/planning/report.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/text.h"
+#include "kerf/v1/compiler.pb.h"
+
+namespace kerf::planning {
+namespace {
+
+void ReportPartition(const Graph& graph, const Partition& partition, v1::Report::Partition& out) {
+  const Lowered& lowered = partition.lowered;
+  out.set_net_pos(partition.net_pos);
+  for (const int position : PositionsOf(graph, partition.nodes)) out.add_ops(position);
+  for (const ValueId id : lowered.inputs) EncodeBounds(graph.value(id), *out.add_inputs());
+  for (const ValueId id : lowered.outputs) EncodeBounds(graph.value(id), *out.add_outputs());
+  for (const ValueId id : lowered.weights) out.add_weights(graph.value(id).name);
+  for (const ValueId id : UnboundedIn(graph, partition)) out.add_unbounded(graph.value(id).name);
+  const Estimate& estimate = partition.estimate;
+  out.set_weight_bytes(estimate.weight_bytes);
+  out.set_work(estimate.work.most);
+  out.set_traffic_bytes(static_cast<int64_t>(std::min(estimate.traffic_bytes.most, 0x1p62)));
+}
+
+void AddHostOp(int position, std::string_view type, std::string_view reason, double work,
+               v1::Report& report) {
+  v1::Report::HostOp& out = *report.add_host_ops();
+  out.set_net_pos(position);
+  out.set_type(Printable(type));
+  out.set_reason(reason);
+  out.set_work(work);
+}
+
+// ONNX's Constant ops are weights to the passes. Each counts as the host's if the host needs it,
+// and otherwise as an op of the first partition that does.
+void ReportConstantOps(const Analysis& analysis, const Plan& plan, v1::Report& report) {
+  const Graph& graph = analysis.graph;
+  absl::flat_hash_map<ValueId, int> places;
+  for (const ValueId id : graph.outputs()) places[id] = kHost;
+  for (const Step& step : plan.steps) {
+    for (const NodeId id :
+         step.partition ? plan.partitions[step.index].nodes : std::vector{step.index}) {
+      for (const ValueId input : graph.node(id).reads()) {
+        int& place = places.try_emplace(input, step.index).first->second;
+        if (!step.partition) place = kHost;
+      }
+    }
+  }
+  for (const auto& [position, value] : analysis.constant_ops) {
+    const int place = places.try_emplace(value, plan.partitions.empty() ? kHost : 0).first->second;
+    if (place == kHost) {
+      AddHostOp(position, "Constant", "the host needs its value", /*work=*/0, report);
+    } else {
+      report.mutable_partitions(place)->add_ops(position);
+    }
+  }
+  for (v1::Report::Partition& partition : *report.mutable_partitions())
+    std::ranges::sort(*partition.mutable_ops());
+}
+
+}  // namespace
+
+void EncodeBounds(const Value& value, v1::TensorBounds& bounds) {
+  bounds.set_name(value.name);
+  bounds.set_dtype(value.opaque_type);
+  bounds.set_unranked(value.type ? !value.type->ranked : value.has_type());
+  if (!value.type) return;
+  bounds.set_dtype(Info(value.type->dtype).name);
+  for (const Dim& dim : value.type->dims) {
+    bounds.add_dims(dim.bound() == kUnbounded ? -1 : dim.bound());
+    bounds.add_kinds(static_cast<v1::DimKind>(dim.kind()));
+  }
+}
+
+void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response) {
+  const std::vector<std::string>& warnings = analysis.warnings;
+  response.mutable_report()->mutable_warnings()->Assign(warnings.begin(), warnings.end());
+  for (const auto& [name, text] : analysis.dumps) (*response.mutable_dumps())[name] = text;
+}
+
+// In the order in which the blobs first appear.
+void ReportBlobs(const Analysis& analysis, v1::Report& report) {
+  const std::vector<Value>& values = analysis.graph.values();
+  absl::flat_hash_map<std::string_view, size_t> last;
+  for (size_t id = 0; id < values.size(); ++id) last[values[id].name] = id;
+  for (const Value& value : values) {
+    const auto entry = last.extract(value.name);
+    if (!entry || value.role == Value::Role::kOmitted) continue;
+    v1::Report::Blob& blob = *report.add_blobs();
+    EncodeBounds(values[entry.mapped()], *blob.mutable_bounds());
+    blob.set_reason(analysis.gaps.of_value[entry.mapped()]);
+  }
+}
+
+void ReportPlan(const Transformed& result, std::span<const Backend* const> backends,
+                v1::Report& report) {
+  const Graph& graph = result.analysis.graph;
+  report.set_model_id(result.model_id);
+  std::map<std::string, Digest> held;
+  for (const Partition& partition : result.plan.partitions) {
+    v1::Report::Partition& out = *report.add_partitions();
+    out.set_position(report.partitions_size() - 1);
+    out.set_backend(backends[partition.backend]->name());
+    ReportPartition(graph, partition, out);
+    held.insert(partition.held.begin(), partition.held.end());
+  }
+  for (const auto& [name, digest] : held) {
+    report.add_held_weights(name);
+    report.add_held_sha256(digest.hex());
+  }
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Place& place = result.plan.placement[id];
+    const Node& node = graph.node(id);
+    if (place.backend == kHost)
+      AddHostOp(node.position, node.op, place.reason, WorkOf(graph, node).most, report);
+  }
+  if (!result.analysis.constant_ops.empty())
+    ReportConstantOps(result.analysis, result.plan, report);
+}
+
+}  // namespace kerf::planning

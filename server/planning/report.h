@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "core/transform.h"
+
+namespace kerf::v1 {
+class Report;
+class TensorBounds;
+class TransformResponse;
+}  // namespace kerf::v1
+
+namespace kerf::planning {
+
+void EncodeBounds(const Value& value, v1::TensorBounds& bounds);
+
+// The warnings and the dumps.
+void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response);
+void ReportBlobs(const Analysis& analysis, v1::Report& report);
+void ReportPlan(const Transformed& result, std::span<const Backend* const> backends,
+                v1::Report& report);
+
+}  // namespace kerf::planning

@@ -1,0 +1,80 @@
+#include "base/status.h"
+#include "kerf/v1/compiler.pb.h"
+#include "server/rpc/calls.h"
+
+namespace kerf::calls {
+namespace {
+
+using Listing = v1::ListGraphsResponse;
+
+void Encode(const Record::Entry& entry, Listing::Name& out) {
+  out.set_model_id(entry.source->name.model_id);
+  out.set_position(entry.source->name.position);
+  if (entry.version) out.set_version(entry.version->id);
+}
+
+class Lister {
+ public:
+  Lister(const GraphLoader& loader, Listing& listing) : loader_(loader), listing_(listing) {}
+
+  void Add(const History& history) {
+    for (const auto& [position, name] : history.names()) {
+      if (name.versions.empty() && name.newest_entry != nullptr)
+        Encode(*name.newest_entry, *listing_.add_awaiting_weights());
+      for (const Record::Entry& entry : name.versions) Add(entry, &entry == &name.versions.back());
+      for (const Record::Entry& entry : name.acquired) Add(entry, /*latest=*/false);
+    }
+    for (const Record* record : history.unready()) {
+      for (const Record::Entry& entry : record->entries) {
+        Listing::Unready& out = record->state == Record::State::kFailed ? *listing_.add_failed()
+                                                                        : *listing_.add_pending();
+        Encode(entry, *out.mutable_name());
+        out.set_error(record->error);
+      }
+    }
+  }
+
+  Listing::Graph& GraphOf(const Version& version) {
+    Listing::Graph*& graph = graphs_[version.fingerprint()];
+    if (graph != nullptr) return *graph;
+    const GraphCache::State state = loader_.StateOf(version);
+    graph = listing_.add_graphs();
+    graph->set_fingerprint(version.fingerprint().hex());
+    graph->set_graph_id(version.executable.graph.id.hex());
+    graph->set_backend(version.executable.backend.name);
+    graph->set_compiled(state.loaded);
+    graph->set_leases(state.leases);
+    graph->set_quarantined(loader_.IsQuarantined(version));
+    graph->set_weight_bytes(version.source().weight_bytes);
+    return *graph;
+  }
+
+ private:
+  void Add(const Record::Entry& entry, bool latest) {
+    Listing::Name& name = *GraphOf(*entry.version).add_names();
+    Encode(entry, name);
+    name.set_latest(latest);
+  }
+
+  const GraphLoader& loader_;
+  Listing& listing_;
+  std::map<Digest, Listing::Graph*> graphs_;
+};
+
+}  // namespace
+
+absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& /*request*/,
+                        v1::ListGraphsResponse& response) {
+  Tenant& tenant = call.tenant;
+  KERF_RETURN_IF_ERROR(tenant.names().Pull(RecordStore::Scope::kAll));
+  response.set_shared_bytes(tenant.SharedBytes());
+  Lister lister(tenant.loader(), response);
+  for (const auto& history : tenant.names().Histories()) lister.Add(*history);
+  for (const auto& version : tenant.usage().LeasedVersions()) {
+    // One whose model was deleted still takes memory.
+    if (tenant.loader().StateOf(*version).loaded) lister.GraphOf(*version);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kerf::calls

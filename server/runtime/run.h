@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "server/runtime/runtime.h"
+
+namespace kerf {
+
+// One request on its way: it gets its graph, waits for a slot, and goes to the graph's runner. Each
+// step hands it to the next through a callback, so one thread has it at a time.
+//
+// If the runner is lost, it starts again. A run that may have been the cause does so *alone*: in a
+// runner that has only its graph, with no other run beside it. What happens there is its own doing.
+class Run : public std::enable_shared_from_this<Run> {
+ public:
+  Run(Runtime& runtime, RunRequest request, Watchdog::Watch watch)
+      : watch_(std::move(watch)), runtime_(runtime), request_(std::move(request)) {}
+
+  void Begin();
+
+ private:
+  void Enqueue(const GraphCache::Handle& graph);
+  void Dispatch(Scheduler::Slot slot);
+  void Conclude(const Runner::Outcome& outcome);
+  // What to tell the caller, or nothing if the run is to start again.
+  std::optional<absl::Status> Judge(const Runner::Outcome& outcome);
+  std::optional<absl::Status> JudgeLoss(const Runner::Outcome& outcome);
+  absl::Status CheckQuarantine() const;
+  absl::Status OverMemory(std::string_view cause) const;
+  void RunAloneNext();
+  void Convict();
+  void Retry();
+  void Finish(const absl::StatusOr<std::span<const TensorView>>& result);
+
+  const GraphKey& key() const { return request_.graph.key; }
+
+  Watchdog::Watch watch_;  // It ends last, since the runtime waits for it.
+  Runtime& runtime_;
+  RunRequest request_;
+  std::shared_ptr<const HostedGraph> graph_;
+  Scheduler::Slot slot_;
+  Stopwatch running_;
+  bool has_waited_ = false;
+  bool alone_ = false;
+  int attempts_ = 1;
+  int losses_ = 0;
+};
+
+}  // namespace kerf

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "server/runtime/supervisor.h"
+#include "server/runtime/watchdog.h"
+#include "server/scheduling/scheduler.h"
+
+namespace kerf {
+
+struct RunRequest {
+  Loadable graph;
+  // In the executable's order, and checked against its signature. Their memory, and all that
+  // `cancelled` uses, must last until `done` is called.
+  std::vector<TensorView> inputs;
+  // The positions of the outputs to return.
+  std::vector<uint32_t> outputs;
+  Cancelled cancelled;
+  // Called once, on any thread. The outputs last for the call. It must not block.
+  std::function<void(const absl::StatusOr<std::span<const TensorView>>&)> done;
+};
+
+// Holds executables in runners, and runs them. Thread-safe.
+class Runtime {
+ public:
+  struct Options {
+    std::vector<Supervisor::Backend> backends;
+    // How many threads take the runners' answers.
+    int threads = 2;
+    int64_t runs = 1;
+    TenantLimit queue;
+    TenantLimit graph_memory_bytes;
+    int64_t run_memory_bytes = 0;
+    std::chrono::seconds run_timeout{};
+    std::chrono::seconds load_timeout{};
+    std::chrono::seconds first_quarantine{};
+  };
+
+  // `metrics` must outlive the runtime.
+  static absl::StatusOr<std::unique_ptr<Runtime>> Start(Options options, Metrics& metrics);
+  // Waits for the runs and the loads in progress.
+  ~Runtime();
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  // Returns at once. A run whose runner is lost is started again: see run.h.
+  void Submit(RunRequest request);
+  // Gets it into memory, and waits for that.
+  absl::Status Load(const Loadable& graph, const Cancelled& cancelled);
+
+  // For about every second. Gives back what is idle or of no use.
+  void Maintain();
+  // Cancels the loads, now and later.
+  void Stop() { supervisor_.Stop(); }
+  void ReadLevels(Metrics::Levels& levels) const;
+
+  GraphCache& graphs() { return graphs_; }
+  FaultLedger& faults() { return faults_; }
+
+ private:
+  friend class Run;
+
+  Runtime(Options options, std::unique_ptr<EventLoop> loop, Metrics& metrics);
+
+  GraphCache::Handle Find(const GraphKey& key);
+  GraphCache::Loader LoaderOf(const Loadable& graph);
+  void CheckRuns();
+
+  const Options options_;
+  Metrics& metrics_;
+  const std::unique_ptr<EventLoop> loop_;
+  FaultLedger faults_;
+  Supervisor supervisor_;
+  GraphCache graphs_;
+  Scheduler scheduler_;
+  std::optional<Watchdog> watchdog_;
+};
+
+}  // namespace kerf

@@ -1,0 +1,104 @@
+#include "server/runtime/supervisor.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "kerf/worker/v1/worker.pb.h"
+#include "server/common/log.h"
+
+namespace kerf {
+namespace {
+
+constexpr int kMostLoadAttempts = 5;
+
+MemoryUse MemoryOf(const GraphKey& key, const GraphFiles& files, int64_t private_bytes) {
+  MemoryUse memory = files.mapped;
+  memory[absl::StrCat("private ", key.fingerprint.hex())] = private_bytes;
+  return memory;
+}
+
+}  // namespace
+
+absl::StatusOr<GraphCache::Handle> Supervisor::Load(const Loadable& graph,
+                                                    const GraphCache::Admit& admit) {
+  GraphCache::Handle loaded;
+  KERF_RETURN_IF_ERROR(graph.obtain([&](const GraphFiles& files) {
+    loaded = nullptr;
+    KERF_ASSIGN_OR_RETURN(loaded, LoadFrom(files, graph, admit));
+    return absl::OkStatus();
+  }));
+  return loaded;
+}
+
+absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
+                                                        const Loadable& graph,
+                                                        const GraphCache::Admit& admit) {
+  const GraphKey& key = graph.key;
+  KERF_RETURN_IF_ERROR(admit(MemoryOf(key, files, files.private_bytes)));
+  worker::v1::Request request;
+  *request.mutable_load() = files.source;
+  for (int attempt = 1;; ++attempt) {
+    const bool isolated = faults_.IsIsolated(key);
+    Place place{key.tenant, graph.backend};
+    if (isolated) place.only_for = key.fingerprint;
+    KERF_ASSIGN_OR_RETURN(const std::shared_ptr<Runner> runner, RunnerAt(place));
+    const absl::StatusOr<worker::v1::Response> response =
+        runner->Load(request, load_timeout_, [this] { return stopped_.load(); });
+    if (response.ok()) {
+      const GraphCache::Handle loaded = std::make_shared<const HostedGraph>(
+          runner, response->executable(), files.are_unchanged,
+          [&faults = faults_, key, isolated] { return faults.IsIsolated(key) == isolated; });
+      if (response->private_bytes() > files.private_bytes)
+        KERF_RETURN_IF_ERROR(admit(MemoryOf(key, files, response->private_bytes())));
+      return loaded;
+    }
+    // Nobody can tell whose fault a crash in a shared runner was. One in its own is.
+    const bool lost = absl::IsAborted(response.status());
+    const bool crashed = lost && runner->crashed();
+    if (crashed || absl::IsDeadlineExceeded(response.status())) faults_.Suspect(key);
+    if (!lost || (crashed && isolated) || attempt == kMostLoadAttempts) return response.status();
+  }
+}
+
+absl::StatusOr<std::shared_ptr<Runner>> Supervisor::RunnerAt(const Place& place) {
+  const Backend& backend = backends_.at(place.backend);
+  const auto on_exit = [&metrics = metrics_, name = backend.name, tenant = place.tenant](
+                           std::string_view cause, const std::string& description) {
+    metrics.CountRunnerExit(cause);
+    Log("backend_restarting",
+        {{"backend", name}, {"tenant", tenant}, {"cause", "its process " + description}});
+  };
+  const MutexLock lock(mutex_);
+  Placed& placed = runners_[place];
+  placed.since_used = {};
+  if (!placed.runner || !placed.runner->is_alive()) {
+    KERF_ASSIGN_OR_RETURN(placed.runner, Runner::Start(backend.runner, loop_, on_exit));
+  }
+  return placed.runner;
+}
+
+std::vector<std::shared_ptr<Runner>> Supervisor::Runners() const {
+  std::vector<std::shared_ptr<Runner>> all;
+  const MutexLock lock(mutex_);
+  for (const auto& [place, placed] : runners_) {
+    if (placed.runner && placed.runner->is_alive()) all.push_back(placed.runner);
+  }
+  return all;
+}
+
+void Supervisor::Shrink(std::chrono::nanoseconds idle) {
+  for (const auto& runner : Runners()) runner->CloseLanes(idle);
+  std::vector<std::shared_ptr<Runner>> ending;  // After the lock is released.
+  const MutexLock lock(mutex_);
+  for (auto entry = runners_.begin(); entry != runners_.end();) {
+    Placed& placed = entry->second;
+    if (placed.runner.use_count() > 1) placed.since_used = {};
+    if (placed.runner.use_count() > 1 || placed.since_used.elapsed() < idle) {
+      ++entry;
+    } else {
+      ending.push_back(std::move(placed.runner));
+      entry = runners_.erase(entry);
+    }
+  }
+}
+
+}  // namespace kerf

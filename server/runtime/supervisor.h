@@ -1,0 +1,97 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/common/metrics.h"
+#include "server/runtime/fault_ledger.h"
+#include "server/runtime/loadable.h"
+#include "server/runtime/runner.h"
+
+namespace kerf {
+
+// An executable in a runner, for as long as this lives.
+class HostedGraph final : public LoadedGraph {
+ public:
+  HostedGraph(std::shared_ptr<Runner> runner, uint64_t id, std::function<bool()> files_unchanged,
+              std::function<bool()> well_placed)
+      : runner(std::move(runner)),
+        id(id),
+        files_unchanged(std::move(files_unchanged)),
+        well_placed_(std::move(well_placed)) {}
+  ~HostedGraph() override { runner->Release(id); }
+  HostedGraph(const HostedGraph&) = delete;
+  HostedGraph& operator=(const HostedGraph&) = delete;
+
+  bool IsUsable() const override { return IsInItsRunner() && files_unchanged(); }
+  // Whether its runner lives, and is isolated if and only if it should be.
+  bool IsInItsRunner() const { return runner->is_alive() && well_placed_(); }
+
+  const std::shared_ptr<Runner> runner;
+  const uint64_t id;
+  const std::function<bool()> files_unchanged;
+  mutable std::atomic<std::chrono::nanoseconds> longest_run{};
+
+ private:
+  const std::function<bool()> well_placed_;
+};
+
+// Starts runners, and places executables in them. A tenant's executables of one backend share a
+// runner, and so its threads and its weights' pages, unless the ledger isolates them. Thread-safe.
+class Supervisor {
+ public:
+  struct Backend {
+    std::string name;
+    WorkerProgram runner;
+  };
+
+  // The references must outlive the supervisor, and that its graphs.
+  Supervisor(std::vector<Backend> backends, std::chrono::seconds load_timeout, EventLoop& loop,
+             FaultLedger& faults, Metrics& metrics)
+      : backends_(std::move(backends)),
+        load_timeout_(load_timeout),
+        loop_(loop),
+        faults_(faults),
+        metrics_(metrics) {}
+
+  // A GraphCache::Loader. The result is a HostedGraph.
+  absl::StatusOr<GraphCache::Handle> Load(const Loadable& graph, const GraphCache::Admit& admit);
+
+  // Those that live.
+  std::vector<std::shared_ptr<Runner>> Runners() const KERF_EXCLUDES(mutex_);
+  // Closes lanes, and ends runners without a graph, that have been so for this long.
+  void Shrink(std::chrono::nanoseconds idle) KERF_EXCLUDES(mutex_);
+  // Cancels the loads, now and later.
+  void Stop() { stopped_ = true; }
+
+ private:
+  struct Place {
+    std::string tenant;
+    size_t backend;
+    std::optional<Digest> only_for;
+
+    auto operator<=>(const Place&) const = default;
+  };
+
+  struct Placed {
+    std::shared_ptr<Runner> runner;
+    Stopwatch since_used;
+  };
+
+  absl::StatusOr<GraphCache::Handle> LoadFrom(const GraphFiles& files, const Loadable& graph,
+                                              const GraphCache::Admit& admit);
+  absl::StatusOr<std::shared_ptr<Runner>> RunnerAt(const Place& place) KERF_EXCLUDES(mutex_);
+
+  const std::vector<Backend> backends_;
+  const std::chrono::seconds load_timeout_;
+  EventLoop& loop_;
+  FaultLedger& faults_;
+  Metrics& metrics_;
+  std::atomic<bool> stopped_ = false;
+  mutable Mutex mutex_;
+  std::map<Place, Placed> runners_ KERF_GUARDED_BY(mutex_);
+};
+
+}  // namespace kerf

@@ -1,0 +1,145 @@
+#include "server/scheduling/scheduler.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "server/scheduling/overloaded.h"
+
+namespace kerf {
+
+void Scheduler::Enqueue(Job job) {
+  absl::Status refusal;
+  {
+    const MutexLock lock(mutex_);
+    Tenant& tenant = tenants_[job.key.tenant];
+    const auto [entry, is_new] = tenant.queues.try_emplace(job.key.fingerprint);
+    Queue& queue = entry->second;
+    if (is_new) queue.load.last_turn = turns_;
+    if (queue.jobs.empty() && MayStart(tenant, queue, job)) {
+      Occupy(tenant, queue, job);
+    } else if (!job.has_waited && IsFull(job.key.tenant, tenant, queue)) {
+      refusal = Overloaded("runs", running_, tenant.waiting);
+      if (is_new) tenant.queues.erase(entry);
+    } else {
+      ++tenant.waiting;
+      queue.jobs.push_back({std::move(job)});
+      return;
+    }
+  }
+  if (refusal.ok()) {
+    Start(std::move(job), 0);
+  } else {
+    job.start(refusal);
+  }
+}
+
+bool Scheduler::MayStart(const Tenant& tenant, const Queue& queue, const Job& job) const {
+  if (queue.load.running == 0) return running_ < 2 * slots_ || tenant.load.running == 0;
+  return running_ < slots_ && !job.exclusive && !queue.runs_exclusive_job;
+}
+
+// When one executable has filled the tenant's queue, the others still get an equal share of it.
+bool Scheduler::IsFull(const std::string& name, const Tenant& tenant, const Queue& queue) const {
+  const int64_t limit = queue_.Of(name);
+  if (tenant.waiting < limit) return false;
+  const int64_t others = std::ranges::count_if(tenant.queues, [&](const auto& entry) {
+    return &entry.second != &queue && !entry.second.jobs.empty();
+  });
+  return std::ssize(queue.jobs) >= limit / (others + 1);
+}
+
+void Scheduler::Occupy(Tenant& tenant, Queue& queue, const Job& job) {
+  ++running_;
+  ++tenant.load.running;
+  ++queue.load.running;
+  tenant.load.last_turn = queue.load.last_turn = ++turns_;
+  queue.runs_exclusive_job = job.exclusive;
+}
+
+std::optional<Scheduler::Waiting> Scheduler::TakeNext() {
+  const MutexLock lock(mutex_);
+  Tenant* best_tenant = nullptr;
+  Queue* best = nullptr;
+  for (auto& [name, tenant] : tenants_) {
+    if (tenant.waiting == 0) continue;
+    for (auto& [fingerprint, queue] : tenant.queues) {
+      if (queue.jobs.empty() || !MayStart(tenant, queue, queue.jobs.front().job)) continue;
+      if (best != nullptr &&
+          std::tie(best_tenant->load, best->load) <= std::tie(tenant.load, queue.load))
+        continue;
+      best_tenant = &tenant;
+      best = &queue;
+    }
+  }
+  if (best == nullptr) return std::nullopt;
+  Waiting next = std::move(best->jobs.front());
+  best->jobs.pop_front();
+  --best_tenant->waiting;
+  Occupy(*best_tenant, *best, next.job);
+  return next;
+}
+
+void Scheduler::Start(Job job, double waited_seconds) {
+  if (observer_) observer_(waited_seconds);
+  job.start(Slot(this, {std::move(job.key)}));
+}
+
+void Scheduler::StartAllThatMay() {
+  // A job may free its slot as it starts. The loop then goes on, in place of a recursion as deep as
+  // the queue is long.
+  thread_local const Scheduler* starting = nullptr;
+  if (starting == this) return;
+  const absl::Cleanup done = [outer = std::exchange(starting, this)] { starting = outer; };
+  while (std::optional<Waiting> next = TakeNext())
+    Start(std::move(next->job), next->watch.seconds());
+}
+
+void Scheduler::Release(const GraphKey& key) {
+  {
+    const MutexLock lock(mutex_);
+    Tenant& tenant = tenants_.at(key.tenant);
+    const auto entry = tenant.queues.find(key.fingerprint);
+    Queue& queue = entry->second;
+    --running_;
+    --tenant.load.running;
+    queue.runs_exclusive_job = false;
+    if (--queue.load.running == 0 && queue.jobs.empty()) tenant.queues.erase(entry);
+  }
+  StartAllThatMay();
+}
+
+void Scheduler::DropCancelled() {
+  std::vector<Job> dropped;
+  {
+    const MutexLock lock(mutex_);
+    for (auto& [name, tenant] : tenants_) {
+      for (auto& [fingerprint, queue] : tenant.queues) {
+        for (auto waiting = queue.jobs.begin(); waiting != queue.jobs.end();) {
+          if (!IsSet(waiting->job.cancelled)) {
+            ++waiting;
+            continue;
+          }
+          dropped.push_back(std::move(waiting->job));
+          waiting = queue.jobs.erase(waiting);
+          --tenant.waiting;
+        }
+      }
+      std::erase_if(tenant.queues, [](const auto& entry) {
+        return entry.second.load.running == 0 && entry.second.jobs.empty();
+      });
+    }
+  }
+  for (const Job& job : dropped) job.start(LeftTheQueue());
+  // An exclusive one may have held up those behind it.
+  if (!dropped.empty()) StartAllThatMay();
+}
+
+int64_t Scheduler::waiting() const {
+  const MutexLock lock(mutex_);
+  int64_t total = 0;
+  for (const auto& [name, tenant] : tenants_) total += tenant.waiting;
+  return total;
+}
+
+}  // namespace kerf

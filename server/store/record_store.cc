@@ -1,0 +1,47 @@
+#include "server/store/record_store.h"
+
+#include "base/status.h"
+
+namespace kerf {
+
+absl::Status DiskRecordStore::Fetch(const std::string& /*model_id*/,
+                                    std::span<const FileInfo> /*known*/) {
+  return absl::OkStatus();
+}
+
+absl::Status DiskRecordStore::Fetch(Scope /*scope*/) { return absl::OkStatus(); }
+
+absl::Status DiskRecordStore::Write(const std::string& /*model_id*/, const SealedRecord& record,
+                                    std::span<const Digest> required) {
+  return store_.WriteRecord(record, required).status();
+}
+
+bool DiskRecordStore::IsIntact(const FileInfo& record) const {
+  return FileInfo::Of(record.path).value_or(FileInfo()) == record;
+}
+
+absl::Status DiskRecordStore::Remove(const std::string& model_id, const FileInfo& record) {
+  return RemoveModel(model_id, {&record, 1}).status();
+}
+
+absl::StatusOr<bool> DiskRecordStore::RemoveModel(const std::string& /*model_id*/,
+                                                  std::span<const FileInfo> known) {
+  if (known.empty()) return false;
+  for (const FileInfo& record : known) KERF_RETURN_IF_ERROR(RemoveFile(record.path));
+  KERF_RETURN_IF_ERROR(Sync(store_.Folder(Store::kRecords)));
+  return true;
+}
+
+absl::Status DiskRecordStore::MarkUsed(const FileInfo& record, std::chrono::nanoseconds age) {
+  if (record.age() < age) return absl::OkStatus();
+  const absl::StatusOr<FileInfo> now = FileInfo::Of(record.path);
+  return UnlessNotFound(now.ok() && now->age() >= age ? Touch(record.path) : now.status());
+}
+
+absl::Status DiskRecordStore::RemoveIfUnused(const FileInfo& record, std::chrono::nanoseconds age) {
+  if (record.age() < age) return absl::OkStatus();
+  const absl::StatusOr<FileInfo> now = FileInfo::Of(record.path);
+  return now.ok() && now->age() >= age ? Remove("", record) : UnlessNotFound(now.status());
+}
+
+}  // namespace kerf

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+
+#include "server/store/store.h"
+
+namespace kerf {
+
+// Where a tenant's records are kept. Whichever that is, they are read from the store's folder of
+// records, and a file there stands for its record. Thread-safe.
+class RecordStore {
+ public:
+  // Which models' records to have in the folder.
+  enum class Scope : uint8_t { kThoseOnDisk, kAll };
+
+  virtual ~RecordStore() = default;
+
+  // These bring the folder up to date. `known` are the model's files from before the call.
+  virtual absl::Status Fetch(const std::string& model_id, std::span<const FileInfo> known) = 0;
+  virtual absl::Status Fetch(Scope scope) = 0;
+
+  // Fails with the reason MISSING_WEIGHT unless the `required` weights are there to stay.
+  virtual absl::Status Write(const std::string& model_id, const SealedRecord& record,
+                             std::span<const Digest> required) = 0;
+  // Whether it is sure to be kept as it was read, so that writing it again would mend nothing.
+  virtual bool IsIntact(const FileInfo& record) const = 0;
+  virtual absl::Status Remove(const std::string& model_id, const FileInfo& record) = 0;
+  // Also those that could not be read. Returns whether there were any.
+  virtual absl::StatusOr<bool> RemoveModel(const std::string& model_id,
+                                           std::span<const FileInfo> known) = 0;
+
+  // A record's time of last use is kept with it, so that it outlives a restart and other servers
+  // see it. These act only if that is longer ago than `age`.
+  virtual absl::Status MarkUsed(const FileInfo& record, std::chrono::nanoseconds age) = 0;
+  virtual absl::Status RemoveIfUnused(const FileInfo& record, std::chrono::nanoseconds age) = 0;
+};
+
+// The folder has the only copy, and a file's time is that of its last use.
+class DiskRecordStore final : public RecordStore {
+ public:
+  explicit DiskRecordStore(const Store& store) : store_(store) {}
+
+  absl::Status Fetch(const std::string& model_id, std::span<const FileInfo> known) override;
+  absl::Status Fetch(Scope scope) override;
+  absl::Status Write(const std::string& model_id, const SealedRecord& record,
+                     std::span<const Digest> required) override;
+  bool IsIntact(const FileInfo& record) const override;
+  absl::Status Remove(const std::string& model_id, const FileInfo& record) override;
+  absl::StatusOr<bool> RemoveModel(const std::string& model_id,
+                                   std::span<const FileInfo> known) override;
+  absl::Status MarkUsed(const FileInfo& record, std::chrono::nanoseconds age) override;
+  absl::Status RemoveIfUnused(const FileInfo& record, std::chrono::nanoseconds age) override;
+
+ private:
+  const Store& store_;
+};
+
+}  // namespace kerf

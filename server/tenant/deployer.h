@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+
+#include "server/tenant/graph_loader.h"
+
+namespace kerf {
+
+// Makes every change to a tenant's names but expiry. A transform's record is *pending* until its
+// weights are there and it has compiled, and only then *ready*, which moves its names. Thread-safe.
+class Deployer {
+ public:
+  // All must outlive the deployer. Without `compiles`, a record is ready once it has its weights.
+  Deployer(const Store& store, NameIndex& names, GraphLoader& loader, bool compiles)
+      : store_(store), names_(names), loader_(loader), compiles_(compiles) {}
+
+  // Records a transform's partitions, all at once. If weights are missing, returns the id under
+  // which it is pending, and otherwise an empty one. The model must have been pulled.
+  absl::StatusOr<std::string> Register(std::vector<Record::Entry> entries, bool finish_explicitly,
+                                       const Cancelled& cancelled);
+  // Returns the weights that are missing. If none is, the record is ready.
+  absl::StatusOr<std::vector<Digest>> Finish(const std::string& model_id,
+                                             const std::string& pending_id, bool finish_on_upload,
+                                             const Cancelled& cancelled);
+  // Makes ready what it can of the model's records that wait for their weights alone, and that
+  // `chosen` accepts. Failures are recorded or logged.
+  void FinishPending(const History& history, const std::function<bool(const Record&)>& chosen,
+                     const Cancelled& cancelled);
+
+  // For a version that a host has acquired. It gets its name only if that was waiting for it: see
+  // History::VacancyFor. Otherwise it is recorded only if nothing else would keep its weights.
+  absl::Status NoteAcquired(const Record::Entry& entry);
+
+  // NOT_FOUND if the model is not known. Returns whether it needs MarkDeleted.
+  absl::StatusOr<bool> Delete(const std::string& model_id);
+  // Keeps hosts from giving the model its names again.
+  absl::Status MarkDeleted(const std::string& model_id);
+
+ private:
+  // For a record whose weights were all there just now.
+  absl::Status CompileAndCommit(const Record& record, bool must_exist, const Cancelled& cancelled);
+  absl::Status Compile(const Record& record, const Cancelled& cancelled);
+  // Writes the transform in a new state, and removes its earlier unready records. With
+  // `must_exist`, fails if it has been removed meanwhile.
+  absl::Status Advance(Record record, Record::State state, bool must_exist);
+  Mutex& MutexOf(const std::string& model_id) {
+    return mutexes_[std::hash<std::string>()(model_id) % mutexes_.size()];
+  }
+
+  const Store& store_;
+  NameIndex& names_;
+  GraphLoader& loader_;
+  const bool compiles_;
+  // Held from reading a model's history to changing it, and never during a compile.
+  std::array<Mutex, 64> mutexes_;
+};
+
+}  // namespace kerf

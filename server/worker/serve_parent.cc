@@ -1,0 +1,102 @@
+#include "server/worker/serve_parent.h"
+
+#include <malloc.h>
+
+#include <array>
+#include <csignal>
+#include <thread>
+
+#include "base/status.h"
+#include "server/common/without_throwing.h"
+#include "server/worker/channel.h"
+
+namespace kerf {
+namespace {
+
+thread_local Lane::Flags* own_lane = nullptr;
+std::array<struct sigaction, NSIG> earlier_actions;
+
+void OnFatalSignal(int number, siginfo_t* info, void* /*context*/) {
+  if (info->si_code <= 0 && info->si_pid != getpid()) _exit(channel::kExitOnOutsideSignal + number);
+  if (own_lane != nullptr) own_lane->crashed = true;
+  sigaction(number, &earlier_actions[number], nullptr);
+  std::raise(number);
+}
+
+void NoteFatalSignals() {
+  struct sigaction action{};
+  action.sa_sigaction = OnFatalSignal;
+  action.sa_flags = SA_SIGINFO;
+  for (const int number : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV})
+    sigaction(number, &action, &earlier_actions[number]);
+}
+
+template <typename Response, typename Work>
+void Fill(Response& response, const Work& work) {
+  const absl::Status status = WithoutThrowing(work);
+  if (status.ok()) return;
+  response.Clear();
+  response.set_code(status.raw_code());
+  response.set_error(status.message());
+}
+
+void ServeCall(ParentRequests& requests, FileDescriptor socket) {
+  {
+    worker::v1::Request request;
+    worker::v1::Response response;
+    Fill(response, [&] {
+      if (!request.ParseFromString(channel::Receive(socket.get()).value_or("?")))
+        return Invalid("the request is malformed");
+      return requests.Answer(request, response);
+    });
+    channel::Send(socket.get(), response.SerializeAsString()).IgnoreError();
+  }
+  socket.Close();
+  // The process may now be idle for long, and the C library would keep the memory for itself.
+  malloc_trim(0);
+}
+
+void ServeLane(ParentRequests& requests, std::unique_ptr<Lane> lane) {
+  own_lane = &lane->flags();
+  worker::v1::RunRequest request;
+  worker::v1::RunResponse response;
+  RunControl control{.cancelled = [flags = own_lane] { return flags->cancelled.load(); }};
+  while (lane->Receive(request, /*wait=*/true).ok()) {
+    response.Clear();
+    control.max_bytes = request.max_bytes();
+    Fill(response, [&] {
+      KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> inputs, lane->View(request.inputs()));
+      return requests.Run(request, inputs, control, *lane, response);
+    });
+    // It may have been stopped for the memory that it took.
+    if (own_lane->cancelled) malloc_trim(0);
+    if (!lane->Write(response).ok()) break;
+    lane->Signal();
+  }
+  own_lane = nullptr;
+}
+
+}  // namespace
+
+void ServeParent(ParentRequests& requests) {
+  using Kind = channel::Control::Kind;
+  NoteFatalSignals();
+  while (true) {
+    std::vector<FileDescriptor> attached;
+    const absl::StatusOr<channel::Control> control =
+        channel::ReceiveControl(channel::kControlFd, attached);
+    if (!control.ok()) _exit(0);
+    if (control->kind == Kind::kRelease) {
+      // On this thread, so that the memory is free before a later load takes it.
+      requests.Release(control->executable);
+      malloc_trim(0);
+    } else if (control->kind == Kind::kCall && attached.size() == 1) {
+      std::thread(ServeCall, std::ref(requests), std::move(attached[0])).detach();
+    } else if (attached.size() == 2) {
+      auto lane = Lane::Open(std::move(attached[0]), attached[1].get());
+      if (lane.ok()) std::thread(ServeLane, std::ref(requests), *std::move(lane)).detach();
+    }
+  }
+}
+
+}  // namespace kerf

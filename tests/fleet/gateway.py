@@ -1,0 +1,42 @@
+"""A gateway before S3 that sends no Content-Length, as one that streams or compresses does."""
+
+import contextlib
+import http.client
+import http.server
+import threading
+
+_HOP_BY_HOP = {"content-length", "transfer-encoding", "connection"}
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.target)) as s3:
+            s3.request(self.command, self.path, body, dict(self.headers))
+            response = s3.getresponse()
+            data = response.read()
+        self.send_response_only(response.status)
+        for name, value in response.getheaders():
+            if name.lower() not in _HOP_BY_HOP:
+                self.send_header(name, value)
+        has_body = self.command != "HEAD" and response.status != http.HTTPStatus.NO_CONTENT
+        if has_body:
+            self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        if has_body:
+            self.wfile.write((b"%x\r\n%s\r\n" % (len(data), data) if data else b"") + b"0\r\n\r\n")
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+
+class ChunkingGateway(http.server.ThreadingHTTPServer):
+    def __init__(self, target):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.target = target
+        threading.Thread(target=self.serve_forever).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
