@@ -96,18 +96,29 @@ def megabytes(pid: int, file: str, key: str) -> float:
     )
 
 
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def pss(pid: int) -> float:
     """Megabytes of a process and its children, with each shared page split among its users."""
-    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return megabytes(pid, "smaps_rollup", "Pss") + sum(
-        pss(int(child)) for child in children.split()
-    )
+    return megabytes(pid, "smaps_rollup", "Pss") + sum(map(pss, children(pid)))
+
+
+def peak(pid: int) -> float:
+    """The sum of the most megabytes that a process and each of its children have had."""
+    return megabytes(pid, "status", "VmHWM") + sum(map(peak, children(pid)))
+
+
+def release_build() -> Path:
+    return Path(os.environ["KERF_RELEASE_BUILD"])
 
 
 @contextlib.contextmanager
-def fresh_kerfd() -> Iterator[tuple[Kerfd, Path]]:
+def fresh_kerfd(build: Path = BUILD) -> Iterator[tuple[Kerfd, Path]]:
     """On loopback TCP, which is the default, with an empty store. Also gives a scratch folder."""
-    with tempfile.TemporaryDirectory() as name, Kerfd(Path(name, "kerfd")) as server:
+    with tempfile.TemporaryDirectory() as name, Kerfd(Path(name, "kerfd"), build=build) as server:
         yield server, Path(name)
 
 

@@ -89,5 +89,5 @@ def both_sides(net: Net, server: Kerfd, folder: Path) -> tuple[Side, Side]:
     thin.check(net.feeds)
     os.environ["KERF_SERVER"] = server.address
     return Side(str(thin.source), net.feeds, None), Side(
-        str(thin.path), net.feeds, str(onnx_models.LIBRARY)
+        str(thin.path), net.feeds, str(server.build / "lib/kerf/libkerf_ort_ops.so")
     )

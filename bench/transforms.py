@@ -19,7 +19,7 @@ from measure import (
     faster,
     fresh_kerfd,
     heading,
-    megabytes,
+    peak,
     row,
     seconds,
 )
@@ -85,9 +85,9 @@ def first_transform(request: dict[str, Any], peaks: list[float]) -> float:
     """On a new server, which has yet to ask its backend. Also notes how far its memory grows."""
     with fresh_kerfd() as (server, _), RpcTimer("transform", server.address) as timer:
         timer.time(request_for(chain(10)))
-        before = megabytes(server.process.pid, "status", "VmHWM")
+        before = peak(server.process.pid)
         (took,) = timer.time(request)
-        peaks.append(megabytes(server.process.pid, "status", "VmHWM") - before)
+        peaks.append(peak(server.process.pid) - before)
         return took
 
 
@@ -96,7 +96,7 @@ def main() -> None:
     ctypes.CDLL(str(BUILD / "bench/accepting/libonnxifi.so"))  # Caffe2 then finds it by its name.
     heading("Transform on a warm server", "Caffe2")
     against_caffe2("DenseNet-121", corpus_model("densenet121"), faster(5), ANY_SPEEDUP)
-    against_caffe2("10,000-op chain", chain(10_000), faster(20), faster(10))
+    against_caffe2("10,000-op chain", chain(10_000), faster(20), faster(12))
 
     heading("Transform of 100,000 ops", "kerf at 10,000")
     for name, make in SHAPES.items():

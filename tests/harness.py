@@ -41,18 +41,19 @@ def http_get(url):
 
 
 class Kerfd:
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", bare=False, store=None):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", bare=False, store=None, build=BUILD):
         folder.mkdir(exist_ok=True)
         self.store = store or folder / "store"
         self._log = folder / "log"
         self._flags = flags
         self._bare = bare
+        self.build = build
         self.address = listen
         self.start()
 
     def start(self):
         """Starts it, after a stop on the same address and store."""
-        command = [BUILD / "bin/kerfd", *self._flags]
+        command = [self.build / "bin/kerfd", *self._flags]
         if not self._bare:
             command += ["--listen", self.address, "--http", "127.0.0.1:0", "--store", self.store]
         with self._log.open("w") as log:

@@ -202,6 +202,11 @@ class Fleet:
     def link(self, port, *tls):
         return self._servers.enter_context(Link(self._folder / "link", port, self._s3.port, *tls))
 
+    def chunking_gateway(self, port):
+        command = [sys.executable, ROOT / "tests/fleet/gateway_process.py", port, self._s3.port]
+        gateway = Server(self._folder / "gateway", *command, ready=lambda: accepts(port))
+        return self._servers.enter_context(gateway)
+
     def proxy(self, replicas, **options):
         return self._servers.enter_context(Nginx(self._folder / "nginx", replicas, **options))
 

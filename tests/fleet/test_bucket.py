@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gateway import ChunkingGateway
 from servers import free_port
 from workers import Worker, deploy
 
@@ -152,13 +151,13 @@ def test_a_damaged_weight_is_asked_for_again(fleet, tmp_path):
     assert fleet.read(key) == whole
 
 
-def test_a_gateway_that_answers_in_chunks_costs_no_weight(fleet, s3, tmp_path):
+def test_a_gateway_that_answers_in_chunks_costs_no_weight(fleet, tmp_path):
     thin = transform(table(3000), tmp_path, fleet.replica())
     remove_all(fleet, "artifacts")
     weights = fleet.objects("weights")
-    with ChunkingGateway(s3.port) as gateway:
-        at(replica := fleet.replica(port=gateway.server_port), thin).check({"i": np.arange(3000)})
-        kerf("gc", "--grace", 0, "--server", replica.address)
+    fleet.chunking_gateway(port := free_port())
+    at(replica := fleet.replica(port=port), thin).check({"i": np.arange(3000)})
+    kerf("gc", "--grace", 0, "--server", replica.address)
     assert (fleet.objects("weights"), "damaged" in replica.log) == (weights, False)
 
 

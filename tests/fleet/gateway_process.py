@@ -1,9 +1,12 @@
-"""A gateway before S3 that sends no Content-Length, as one that streams or compresses does."""
+"""A gateway before S3 that sends no Content-Length, as one that streams or compresses does.
+
+The arguments are its own port and that of S3.
+"""
 
 import contextlib
 import http.client
 import http.server
-import threading
+import sys
 
 _HOP_BY_HOP = {"content-length", "transfer-encoding", "connection"}
 
@@ -13,7 +16,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.target)) as s3:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(sys.argv[2]))) as s3:
             s3.request(self.command, self.path, body, dict(self.headers))
             response = s3.getresponse()
             data = response.read()
@@ -31,12 +34,5 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
 
-class ChunkingGateway(http.server.ThreadingHTTPServer):
-    def __init__(self, target):
-        super().__init__(("127.0.0.1", 0), _Relay)
-        self.target = target
-        threading.Thread(target=self.serve_forever).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+if __name__ == "__main__":
+    http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), _Relay).serve_forever()
