@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -15,18 +14,13 @@ namespace kerf {
 
 namespace {
 
-// Finds what Json::parse lets through. Its callbacks could too, but with those it takes time with
-// the square of an object's size.
-class Checker final : public Json::json_sax_t {
+// Builds the value, and refuses what Json::parse lets through. That one's callbacks could too, but
+// with those it takes time with the square of an object's size.
+class Builder final : public Json::json_sax_t {
  public:
-  bool start_object(size_t /*size*/) override { return start_array(0); }
+  bool start_object(size_t /*size*/) override { return Open(Json::object()); }
+  bool start_array(size_t /*size*/) override { return Open(Json::array()); }
   bool end_object() override { return end_array(); }
-
-  bool start_array(size_t /*size*/) override {
-    if (open_.size() > kMaxNesting) throw std::runtime_error("it is nested too deeply");
-    open_.emplace_back();
-    return true;
-  }
 
   bool end_array() override {
     open_.pop_back();
@@ -34,45 +28,63 @@ class Checker final : public Json::json_sax_t {
   }
 
   bool key(std::string& key) override {
-    if (!open_.back().insert(key).second)
-      status.Update(Invalid("the key %s appears twice", Quote(key)));
+    const auto [entry, is_new] = open_.back()->get_ref<Json::object_t&>().emplace(key, Json());
+    if (!is_new) status.Update(Invalid("the key %s appears twice", Quote(key)));
+    keyed_ = &entry->second;
     return true;
   }
 
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(int64_t /*value*/) override { return true; }
-  bool number_unsigned(uint64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  // Json::parse will say what is wrong.
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return Add(value); }
+  bool string(std::string& value) override { return Add(value); }
+  bool binary(binary_t& /*value*/) override { return false; }
+
   bool parse_error(size_t /*at*/, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    return false;
+                   const Json::exception& error) override {
+    const std::string_view what = error.what();
+    return Fail(what.substr(what.find("] ") + 2));
   }
 
+  Json root;
   absl::Status status;
 
  private:
-  std::vector<std::set<std::string>> open_;  // The keys of each object so far.
+  Json& Next() {
+    if (open_.empty()) return root;
+    return open_.back()->is_array() ? open_.back()->emplace_back() : *keyed_;
+  }
+
+  bool Add(Json value) {
+    Next() = std::move(value);
+    return true;
+  }
+
+  bool Open(Json container) {
+    if (open_.size() > kMaxNesting) return Fail("it is nested too deeply");
+    open_.push_back(&(Next() = std::move(container)));
+    return true;
+  }
+
+  bool Fail(std::string_view why) {
+    status = Invalid("not valid JSON: %s", Printable(why));
+    return false;
+  }
+
+  std::vector<Json*> open_;
+  Json* keyed_ = nullptr;  // Where the value of the last key goes.
 };
 
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text) {
-  try {
-    Checker checker;
-    Json::sax_parse(text, &checker, Json::input_format_t::json, /*strict=*/true,
-                    /*ignore_comments=*/true);
-    Json json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    KERF_RETURN_IF_ERROR(checker.status);
-    return json;
-  } catch (const std::exception& error) {
-    std::string_view what = error.what();
-    if (what.starts_with('[')) what.remove_prefix(what.find("] ") + 2);
-    return Invalid("not valid JSON: %s", Printable(what));
-  }
+  Builder builder;
+  Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true,
+                  /*ignore_comments=*/true);
+  KERF_RETURN_IF_ERROR(builder.status);
+  return std::move(builder.root);
 }
 
 absl::Status CheckKeys(const Json& object, const std::vector<std::string_view>& known) {

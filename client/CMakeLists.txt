@@ -10,6 +10,7 @@ add_library(kerf_cli STATIC ${cli_sources})
 target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE ONNX::onnx_proto)
 
 add_executable(kerf cli/main.cc)
+target_link_options(kerf PRIVATE LINKER:--as-needed)  # Each library adds to every command's time.
 target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)
 
 # What `kerf verify` runs nets with.

@@ -21,9 +21,9 @@ absl::Status ReadTensor(const std::string& name, const Json& entry, Message& ten
   const Json dtype = entry.value("dtype", Json("float32"));
   if (!dtype.is_string()) return Invalid(R"("dtype" must be a name such as "float32")");
   tensor.set_dtype(dtype.get<std::string>());
-  const Json dims = entry.value("dims", Json());
-  if (!dims.is_array()) return Invalid("\"dims\" must be a list of sizes");
-  for (const Json& dim : dims) {
+  const auto dims = entry.find("dims");
+  if (dims == entry.end() || !dims->is_array()) return Invalid("\"dims\" must be a list of sizes");
+  for (const Json& dim : *dims) {
     KERF_ASSIGN_OR_RETURN(const int64_t size, SizeOf(dim, "dims", 0));
     tensor.add_dims(size);
   }
@@ -95,8 +95,8 @@ absl::Status ReadSection(const Json& spec, const std::string& key, Read read,
   if (!spec.contains(key)) return absl::OkStatus();
   if (!spec[key].is_object()) return Invalid("\"%s\" must be an object whose keys are blobs", key);
   for (const auto& entry : spec[key].items()) {
-    KERF_RETURN_IF_ERROR(
-        Within(key + ": " + Quote(entry.key()), read(entry.key(), entry.value(), request)));
+    if (const absl::Status status = read(entry.key(), entry.value(), request); !status.ok())
+      return Within(key + ": " + Quote(entry.key()), status);
   }
   return absl::OkStatus();
 }

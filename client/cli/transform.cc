@@ -114,6 +114,9 @@ absl::Status CheckOutputNames(const Flags& flags) {
 absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const std::string& bytes,
                                                     Job& job) {
   std::vector<OutputFile> files;
+  KERF_ASSIGN_OR_RETURN(const caffe2::Encoding encoding, EncodingOf(flags.out));
+  if (encoding == caffe2::Encoding::kBinary && flags.out_weights.empty())
+    return std::vector<OutputFile>{{flags.out, bytes}};
   KERF_ASSIGN_OR_RETURN(const caffe2::NetDef net,
                         caffe2::ParseNetDef(bytes, caffe2::Encoding::kBinary));
   KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out).contents, EncodeNet(net, flags.out));

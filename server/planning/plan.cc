@@ -1,5 +1,7 @@
 #include "server/planning/plan.h"
 
+#include <thread>
+
 #include "base/status.h"
 #include "core/convert.h"
 #include "core/transform.h"
@@ -59,6 +61,8 @@ absl::Status Offload(const SerializedNet& net, const TransformOptions& options, 
     entry.set_weights_known(true);
     for (const Digest& digest : *weights) entry.add_weight_sha256(digest.hex());
   }
+  // Freeing a large plan takes a tenth as long as making it, and the caller need not wait for that.
+  std::thread([doomed = std::move(result)] {}).detach();
   return absl::OkStatus();
 }
 

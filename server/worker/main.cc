@@ -83,19 +83,29 @@ void Confine(rlim_t max_memory_bytes) {
   setrlimit(RLIMIT_CORE, &no_core);
   // If the container runs out of memory all the same, the kernel should end this, not kerfd.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  // By default each of many threads would keep free memory of its own.
-  mallopt(M_ARENA_MAX, UsableCpus());  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
 }
+
+// NOLINTBEGIN(concurrency-mt-unsafe): there is one thread yet.
+void TuneMalloc(bool is_runner) {
+  // By default each of many threads would keep free memory of its own.
+  mallopt(M_ARENA_MAX, is_runner ? UsableCpus() : 1);
+  if (is_runner) return;
+  // ServeParent decides when memory goes back to the system.
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+}
+// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
 }  // namespace kerf
 
-// The arguments are a role, which is for people who list processes, and the most memory, or 0.
+// The arguments are its role, "compiler" or "runner", and the most memory, or 0.
 // NOLINTNEXTLINE(bugprone-exception-escape): the parent reports an abort.
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv, argv + argc);
   if (arguments.size() != 3) return 2;
   kerf::Confine(std::stoull(arguments[2]));
+  kerf::TuneMalloc(arguments[1] == "runner");
   kerf::Worker worker;
   kerf::ServeParent(worker);
 }

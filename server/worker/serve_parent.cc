@@ -40,20 +40,39 @@ void Fill(Response& response, const Work& work) {
   response.set_error(status.message());
 }
 
+// The C library keeps freed memory for itself. After a plan that is for the best for a while, since
+// plans come in series and new pages are a good part of their time.
+void GiveMemoryBack(bool soon_needed) {
+  constexpr std::chrono::seconds kLull(10);
+  static std::atomic<uint64_t> calls = 0;
+  static std::atomic<bool> waiting = false;
+  ++calls;
+  if (soon_needed) {
+    if (waiting.exchange(true)) return;
+    for (uint64_t seen = 0; seen != calls;) {
+      seen = calls;
+      std::this_thread::sleep_for(kLull);
+    }
+    waiting = false;
+  }
+  malloc_trim(0);
+}
+
 void ServeCall(ParentRequests& requests, FileDescriptor socket) {
+  bool was_plan = false;
   {
     worker::v1::Request request;
     worker::v1::Response response;
     Fill(response, [&] {
-      if (!request.ParseFromString(channel::Receive(socket.get()).value_or("?")))
-        return Invalid("the request is malformed");
-      return requests.Answer(request, response);
+      KERF_ASSIGN_OR_RETURN(const std::string bytes, channel::Receive(socket.get()));
+      return request.ParseFromString(bytes) ? requests.Answer(request, response)
+                                            : Invalid("the request is malformed");
     });
     channel::Send(socket.get(), response.SerializeAsString()).IgnoreError();
+    was_plan = request.has_plan();
   }
   socket.Close();
-  // The process may now be idle for long, and the C library would keep the memory for itself.
-  malloc_trim(0);
+  GiveMemoryBack(/*soon_needed=*/was_plan);
 }
 
 void ServeLane(ParentRequests& requests, std::unique_ptr<Lane> lane) {
