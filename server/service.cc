@@ -39,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& opt
   KERF_RETURN_IF_ERROR(service->StartRuntime());
   if (options.embedded) return service;
   KERF_RETURN_IF_ERROR(service->TenantNamed("").names().Refresh());
+  KERF_RETURN_IF_ERROR(service->runtime_->WarmUp());
   service->StartUpkeep();
   return service;
 }

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,12 +19,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from faults import children, megabytes, signal_runners
 from onnx import numpy_helper
 
 from harness import Kerfd, run_kerf, wait_until
 from onnx_models import floats, mlp, save, thin_session
-from test_cache import flip_a_bit, resident_megabytes, truncate
-from test_isolation import children
+from test_cache import flip_a_bit, truncate
 
 CLIENTS, MODELS = 64, 200
 SECONDS = float(os.environ.get("KERF_SOAK_SECONDS", "120"))
@@ -105,6 +106,9 @@ class Soak:
         self.check_uploads()
         self.server.start()
 
+    def kill_the_runners(self, draw):
+        signal_runners(self.server, draw.choice([signal.SIGKILL, signal.SIGSEGV]))
+
     def fill_the_disk(self, _):
         filler = self.server.store.parent / "filler"
         with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
@@ -130,16 +134,18 @@ class Soak:
                 assert digest in self.damaged or path.read_bytes() == weight.tobytes(), event
 
     def inject_faults(self, draw):
-        faults = [self.kill_a_client, self.damage_a_file, self.kill_the_server, self.fill_the_disk]
+        faults = {
+            self.kill_a_client: 20,
+            self.damage_a_file: 20,
+            self.kill_the_runners: 4,
+            self.kill_the_server: 2,
+            self.fill_the_disk: 1,
+        }
         deadline = time.monotonic() + SECONDS
         while time.monotonic() < deadline:
             time.sleep(draw.random() / 2)
-            if self.server.process.poll() is not None:
-                # Truncating a file that a running graph maps raises SIGBUS, and nothing else may.
-                assert self.server.process.returncode == -7, self.server.log[-2000:]
-                self.faults["SIGBUS from a truncated file"] += 1
-                self.server.start()
-            (fault,) = draw.choices(faults, [20, 20, 2, 1])
+            assert self.server.process.poll() is None, self.server.log[-2000:]
+            (fault,) = draw.choices(list(faults), faults.values())
             fault(draw)
             self.faults[fault.__name__] += 1
 
@@ -147,9 +153,11 @@ class Soak:
         samples = []
         for _ in range(12):
             time.sleep(SECONDS / 12)
-            samples.append(round(resident_megabytes(self.server)))
+            samples.append(
+                round(megabytes(self.server, "VmRSS") - megabytes(self.server, "VmRSS", "compiler"))
+            )
             assert self.server.metric("kerf_resident_bytes") <= BUDGET
-        print("kerfd's resident MB, without faults:", samples)
+        print("resident MB of kerfd and its runners, without faults:", samples)
         assert max(samples[8:]) <= 1.1 * max(samples[4:8])
 
     def check_for_leaks(self, descriptors_at_rest):
@@ -157,10 +165,11 @@ class Soak:
             client.kill()
             client.join()
         server, process = self.server, Path(f"/proc/{self.server.process.pid}")
-        wait_until(lambda: server.metric("kerf_graph_leases") == 0 and not children(server))
+        wait_until(lambda: server.metric("kerf_graph_leases") == 0 and len(children(server)) <= 2)
         wait_until(lambda: len(list((process / "fd").iterdir())) <= descriptors_at_rest + 2)
         wait_until(lambda: not list((server.store / "scratch").iterdir()))
-        mapped = set(re.findall(r"/parts/\w+", (process / "maps").read_text()))
+        maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in children(server, "runner"))
+        mapped = set(re.findall(r"/parts/\w+", maps))
         assert len(mapped) <= 2 * server.metric("kerf_graphs")  # Each model has two weights.
 
 

@@ -37,7 +37,7 @@ void Run::Begin() {
 }
 
 void Run::Enqueue(const GraphCache::Handle& graph) {
-  graph_ = std::static_pointer_cast<const HostedGraph>(graph);
+  graph_ = std::static_pointer_cast<const RunnerGraph>(graph);
   const auto start = [self = shared_from_this()](absl::StatusOr<Scheduler::Slot> slot) {
     slot.ok() ? self->Dispatch(*std::move(slot)) : self->Finish(slot.status());
   };

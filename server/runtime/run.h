@@ -37,7 +37,7 @@ class Run : public std::enable_shared_from_this<Run> {
   Watchdog::Watch watch_;  // It ends last, since the runtime waits for it.
   Runtime& runtime_;
   RunRequest request_;
-  std::shared_ptr<const HostedGraph> graph_;
+  std::shared_ptr<const RunnerGraph> graph_;
   Scheduler::Slot slot_;
   Stopwatch running_;
   bool has_waited_ = false;

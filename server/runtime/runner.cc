@@ -47,9 +47,8 @@ Runner::Runner(std::unique_ptr<ChildProcess> process, EventLoop& loop, ExitObser
 
 Runner::~Runner() = default;
 
-absl::StatusOr<std::shared_ptr<Runner>> Runner::Start(WorkerProgram program, EventLoop& loop,
-                                                      ExitObserver observer) {
-  KERF_ASSIGN_OR_RETURN(auto process, ChildProcess::Start(std::move(program)));
+absl::StatusOr<std::shared_ptr<Runner>> Runner::Adopt(std::unique_ptr<ChildProcess> process,
+                                                      EventLoop& loop, ExitObserver observer) {
   std::shared_ptr<Runner> runner(new Runner(std::move(process), loop, std::move(observer)));
   const auto on_event = [weak = std::weak_ptr(runner)] {
     const std::shared_ptr<Runner> self = weak.lock();

@@ -69,8 +69,8 @@ class Runner : public std::enable_shared_from_this<Runner> {
   using ExitObserver = std::function<void(std::string_view cause, const std::string& description)>;
 
   // `loop` must outlive the runner.
-  static absl::StatusOr<std::shared_ptr<Runner>> Start(WorkerProgram program, EventLoop& loop,
-                                                       ExitObserver observer);
+  static absl::StatusOr<std::shared_ptr<Runner>> Adopt(std::unique_ptr<ChildProcess> process,
+                                                       EventLoop& loop, ExitObserver observer);
   ~Runner();
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;

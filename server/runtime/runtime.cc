@@ -1,6 +1,7 @@
 #include "server/runtime/runtime.h"
 
 #include "base/status.h"
+#include "kerf/worker/v1/worker.pb.h"
 #include "server/runtime/run.h"
 
 namespace kerf {
@@ -32,6 +33,12 @@ Runtime::~Runtime() {
   watchdog_.reset();
   graphs_.WaitForLoads();
   loop_->Stop();
+}
+
+absl::Status Runtime::WarmUp() {
+  worker::v1::Request request;
+  request.mutable_describe()->set_warm_up(true);
+  return supervisor_.StartSpare(0, request);
 }
 
 void Runtime::Submit(RunRequest request) {

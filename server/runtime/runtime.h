@@ -45,6 +45,9 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
+  // Has a runner of the first backend start up now, and not while a caller waits.
+  absl::Status WarmUp();
+
   // Returns at once. A run whose runner is lost is started again: see run.h.
   void Submit(RunRequest request);
   // Gets it into memory, and waits for that.

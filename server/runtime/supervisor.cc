@@ -18,6 +18,14 @@ MemoryUse MemoryOf(const GraphKey& key, const GraphFiles& files, int64_t private
 
 }  // namespace
 
+absl::Status Supervisor::StartSpare(size_t backend, worker::v1::Request& request) {
+  KERF_ASSIGN_OR_RETURN(auto process, ChildProcess::Start(backends_.at(backend).runner));
+  KERF_RETURN_IF_ERROR(process->Call(request, load_timeout_).status());
+  const MutexLock lock(mutex_);
+  spares_[backend] = std::move(process);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<GraphCache::Handle> Supervisor::Load(const Loadable& graph,
                                                     const GraphCache::Admit& admit) {
   GraphCache::Handle loaded;
@@ -44,7 +52,7 @@ absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
     const absl::StatusOr<worker::v1::Response> response =
         runner->Load(request, load_timeout_, [this] { return stopped_.load(); });
     if (response.ok()) {
-      const GraphCache::Handle loaded = std::make_shared<const HostedGraph>(
+      const GraphCache::Handle loaded = std::make_shared<const RunnerGraph>(
           runner, response->executable(), files.are_unchanged,
           [&faults = faults_, key, isolated] { return faults.IsIsolated(key) == isolated; });
       if (response->private_bytes() > files.private_bytes)
@@ -71,7 +79,11 @@ absl::StatusOr<std::shared_ptr<Runner>> Supervisor::RunnerAt(const Place& place)
   Placed& placed = runners_[place];
   placed.since_used = {};
   if (!placed.runner || !placed.runner->is_alive()) {
-    KERF_ASSIGN_OR_RETURN(placed.runner, Runner::Start(backend.runner, loop_, on_exit));
+    std::unique_ptr<ChildProcess> process = std::move(spares_[place.backend]);
+    if (!process || !process->IsAlive()) {
+      KERF_ASSIGN_OR_RETURN(process, ChildProcess::Start(backend.runner));
+    }
+    KERF_ASSIGN_OR_RETURN(placed.runner, Runner::Adopt(std::move(process), loop_, on_exit));
   }
   return placed.runner;
 }

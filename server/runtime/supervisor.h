@@ -13,17 +13,17 @@
 namespace kerf {
 
 // An executable in a runner, for as long as this lives.
-class HostedGraph final : public LoadedGraph {
+class RunnerGraph final : public LoadedGraph {
  public:
-  HostedGraph(std::shared_ptr<Runner> runner, uint64_t id, std::function<bool()> files_unchanged,
+  RunnerGraph(std::shared_ptr<Runner> runner, uint64_t id, std::function<bool()> files_unchanged,
               std::function<bool()> well_placed)
       : runner(std::move(runner)),
         id(id),
         files_unchanged(std::move(files_unchanged)),
         well_placed_(std::move(well_placed)) {}
-  ~HostedGraph() override { runner->Release(id); }
-  HostedGraph(const HostedGraph&) = delete;
-  HostedGraph& operator=(const HostedGraph&) = delete;
+  ~RunnerGraph() override { runner->Release(id); }
+  RunnerGraph(const RunnerGraph&) = delete;
+  RunnerGraph& operator=(const RunnerGraph&) = delete;
 
   bool IsUsable() const override { return IsInItsRunner() && files_unchanged(); }
   // Whether its runner lives, and is isolated if and only if it should be.
@@ -56,7 +56,11 @@ class Supervisor {
         faults_(faults),
         metrics_(metrics) {}
 
-  // A GraphCache::Loader. The result is a HostedGraph.
+  // Starts a runner for the first tenant that needs one of that backend, and has it answer
+  // `request`.
+  absl::Status StartSpare(size_t backend, worker::v1::Request& request) KERF_EXCLUDES(mutex_);
+
+  // A GraphCache::Loader. The result is a RunnerGraph.
   absl::StatusOr<GraphCache::Handle> Load(const Loadable& graph, const GraphCache::Admit& admit);
 
   // Those that live.
@@ -92,6 +96,7 @@ class Supervisor {
   std::atomic<bool> stopped_ = false;
   mutable Mutex mutex_;
   std::map<Place, Placed> runners_ KERF_GUARDED_BY(mutex_);
+  std::map<size_t, std::unique_ptr<ChildProcess>> spares_ KERF_GUARDED_BY(mutex_);
 };
 
 }  // namespace kerf

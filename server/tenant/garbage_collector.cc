@@ -15,6 +15,7 @@ using State = Record::State;
 constexpr std::chrono::hours kLongestMarkInterval(1);
 // Longer than any upload takes.
 constexpr std::chrono::hours kTimeToFinish(24);
+constexpr std::chrono::seconds kLeastTimeToFinish(60);
 
 bool HasVersion(const Record& record, const Version& version) {
   return std::ranges::any_of(record.entries, [&](const Record::Entry& entry) {
@@ -25,6 +26,14 @@ bool HasVersion(const Record& record, const Version& version) {
 
 std::chrono::nanoseconds AgeOf(const Record& record) {
   return std::chrono::nanoseconds(absl::GetCurrentTimeNanos() - record.time);
+}
+
+// The default grace is for weights that are about to be registered. An upload may take longer, so
+// only a shorter one, which someone has asked for, cuts its time.
+bool IsAbandoned(const Record& record, std::chrono::seconds grace) {
+  if (record.state == State::kFailed) return AgeOf(record) >= grace;
+  return record.state == State::kAwaitingFinish && grace < kDefaultGrace &&
+         AgeOf(record) >= std::max(grace, kLeastTimeToFinish);
 }
 
 }  // namespace
@@ -93,8 +102,7 @@ absl::StatusOr<Swept> GarbageCollector::CollectAll(std::chrono::seconds grace) {
   KERF_RETURN_IF_ERROR(Expire(Scope::kAll));
   for (const auto& history : names_.Histories()) {
     for (const Record* record : history->unready()) {
-      if (record->state == State::kFailed && AgeOf(*record) >= grace)
-        KERF_RETURN_IF_ERROR(names_.Remove(*record));
+      if (IsAbandoned(*record, grace)) KERF_RETURN_IF_ERROR(names_.Remove(*record));
     }
   }
   KERF_ASSIGN_OR_RETURN(

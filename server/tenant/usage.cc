@@ -8,10 +8,10 @@ const Version& Usage::Lease::version() const { return *leased_->version; }
 
 Usage::Lease Usage::TakeLease(std::shared_ptr<const Version> version, GraphCache::Lease memory) {
   const MutexLock lock(mutex_);
-  used_.insert(version);
   std::weak_ptr<Leased>& entry = leased_[{version->name(), version->id}];
   std::shared_ptr<Leased> leased = entry.lock();
   if (!leased) entry = leased = std::make_shared<Leased>(std::move(version));
+  used_.insert(leased->version);
   return {std::move(leased), std::move(memory)};
 }
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 import urllib.error
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,7 +165,9 @@ def test_planning_a_caffe2_net_ends_with_its_call_or_at_its_limit(configured, tm
         )
         caller.kill()
     wait_until(lambda: server.metric('kerf_calls_total{code="CANCELLED",method="Transform"}') == 1)
-    assert server.metric("kerf_child_resident_memory_bytes") == 0
+    lists = Path(f"/proc/{server.process.pid}/task").glob("*/children")
+    children = " ".join(path.read_text() for path in lists).split()
+    assert not any("compiler" in Path(f"/proc/{pid}/cmdline").read_text() for pid in children)
 
 
 def refusal(*flags):

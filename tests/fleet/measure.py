@@ -35,7 +35,8 @@ def deep_model(width=500):
 
 def measure_tiers(fleet, folder):
     first = fleet.replica()
-    print(f"an idle replica: {first.metric(MEMORY) / 1e6:.0f} MB")
+    idle = first.metric(MEMORY) + first.metric("kerf_child_resident_memory_bytes")
+    print(f"an idle replica, with its children: {idle / 1e6:.0f} MB")
     thin = transform(deep_model(), folder / "deep", first)
     stored = sum(o["Size"] for o in fleet.objects().values())
     print(f"100 MB model in the bucket: {stored / 1e6:.0f} MB")

@@ -32,6 +32,19 @@ tests:
           - exp_labels: {severity: warning, job: kerf, instance: a}
             exp_annotations: {summary: kerfd at a keeps restarting. Check its memory limit and its log.}
 
+  - name: a quarantine is heard of, also if it is over by then
+    interval: 1m
+    input_series:
+      - {series: 'kerf_quarantined_graphs{job="kerf", instance="a"}', values: 0 0 1 0x20}
+      - {series: 'kerf_quarantined_graphs{job="kerf", instance="b"}', values: 0x23}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: KerfGraphQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning, job: kerf, instance: a}
+            exp_annotations: {summary: A graph at a keeps crashing or hanging. The log names it.}
+      - {eval_time: 20m, alertname: KerfGraphQuarantined}
+
   - name: only the server's faults count as failures
     interval: 1m
     input_series:

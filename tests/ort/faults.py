@@ -32,7 +32,8 @@ def children(server, role=""):
 def signal_runners(server, number):
     runners = children(server, "runner")
     for pid in runners:
-        os.kill(pid, number)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
     return len(runners)
 
 

@@ -232,7 +232,7 @@ def test_callers_share_a_slow_compile_that_delays_nobody_else(
 
 
 def test_one_worker_serves_transforms_in_turn_and_children_end_with_the_server(kerfd, tmp_path):
-    (worker,) = children(kerfd)
+    (worker,) = children(kerfd, "compiler")
     for seed in range(2):
         transform(mlp(seed), tmp_path, kerfd).check(ROWS)
     assert children(kerfd, "compiler") == [worker]

@@ -179,7 +179,8 @@ class S3Bucket final : public Bucket {
     transfer::TransferManagerConfiguration config(&executor);
     config.s3Client = client_;
     config.bufferSize = std::max(kPartBytes, (bytes.size() / kMostParts) + 1);
-    config.transferBufferMaxHeapSize = kPartsAtOnce * config.bufferSize;
+    config.transferBufferMaxHeapSize =
+        std::min(kPartsAtOnce, (bytes.size() / config.bufferSize) + 1) * config.bufferSize;
     config.computeContentMD5 = true;
     config.checksumAlgorithm = model::ChecksumAlgorithm::NOT_SET;
     const auto manager = transfer::TransferManager::Create(config);

@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.job }} fail. The log has their causes."
 
+      # A quarantine is short, and comes back for as long as the runs go on crashing.
+      - alert: KerfGraphQuarantined
+        expr: max_over_time(kerf_quarantined_graphs[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A graph at {{ $labels.instance }} keeps crashing or hanging. The log names it.
+
       - alert: KerfRefusingCalls
         expr: sum by (job, instance) (rate(kerf_calls_total{code="RESOURCE_EXHAUSTED"}[5m])) > 0
         for: 10m
