@@ -23,11 +23,11 @@ namespace fs = std::filesystem;
 
 absl::Status Failed(std::string_view action, const fs::path& path) {
   const int error = errno;
-  absl::Status status =
-      absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", Quote(path.string())));
-  // Abseil gives that code to a device that has gone, too.
-  return absl::IsNotFound(status) && error != ENOENT ? absl::UnavailableError(status.message())
-                                                     : status;
+  const std::string what = absl::StrCat("cannot ", action, " ", Quote(path.string()));
+  // Abseil would call a device that has gone NOT_FOUND too.
+  if (error != ENOENT && absl::ErrnoToStatusCode(error) == absl::StatusCode::kNotFound)
+    return absl::UnavailableError(what + ": " + std::generic_category().message(error));
+  return absl::ErrnoToStatus(error, what);
 }
 
 fs::path FolderOf(const fs::path& path) {

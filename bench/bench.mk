@@ -1,6 +1,6 @@
 # Each benchmark prints its rows of docs/performance.md. To run one: make bench-calls
 CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-release_transforms
-ONNX_BENCHES = bench-startup bench-memory bench-calls bench-upload bench-release_runs
+ONNX_BENCHES = bench-startup bench-memory bench-calls bench-upload bench-release_runs bench-flood
 .PHONY: bench $(CAFFE2_BENCHES) $(ONNX_BENCHES)
 
 bench: build
@@ -15,7 +15,7 @@ $(ONNX_BENCHES): bench-%: build $(ONNX)/.installed
 # The last release, built from this repository's history.
 RELEASE = 34a0dbf
 export KERF_RELEASE_BUILD ?= $(CACHE)/release-$(RELEASE)/build
-bench-release_transforms bench-release_runs: $(KERF_RELEASE_BUILD)/bin/kerfd
+bench-release_transforms bench-release_runs bench-flood: $(KERF_RELEASE_BUILD)/bin/kerfd
 $(CACHE)/release-$(RELEASE)/build/bin/kerfd:
 	mkdir -p $(CACHE)/release-$(RELEASE)
 	git archive $(RELEASE) | tar --extract --directory $(CACHE)/release-$(RELEASE)

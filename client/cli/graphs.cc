@@ -1,4 +1,5 @@
 #include <iostream>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -25,6 +26,9 @@ std::string StateOf(const Listing::Graph& graph) {
 void PrintListing(const Listing& listing) {
   std::vector<std::vector<std::string>> rows = {
       {"GRAPH", "BACKEND", "STATE", "WEIGHTS", "LEASES", "NAME", "VERSION"}};
+  std::set<std::pair<std::string, std::string>> pending;
+  for (const Listing::Unready& unready : listing.pending())
+    pending.emplace(NameOf(unready.name()), unready.name().version());
   for (const Listing::Graph& graph : listing.graphs()) {
     std::vector<std::string> about = {graph.fingerprint().substr(0, 16), graph.backend(),
                                       StateOf(graph), FormatBytes(graph.weight_bytes()),
@@ -34,6 +38,7 @@ void PrintListing(const Listing& listing) {
       rows.back().insert(rows.back().end(), {"-", "-"});
     }
     for (const Listing::Name& name : graph.names()) {
+      if (!name.latest() && pending.contains({NameOf(name), name.version()})) continue;
       rows.push_back(std::exchange(about, std::vector<std::string>(about.size())));
       rows.back().push_back(NameOf(name));
       rows.back().push_back(name.version() + (name.latest() ? "" : " (older)"));

@@ -104,7 +104,8 @@ absl::StatusOr<Compiler::Origin> Compiler::FindOrCompile(const Job& job) {
   // Replicas that want the same graph at once wait for the first.
   KERF_ASSIGN_OR_RETURN(const auto claim, job.store.ClaimCompile(id, Stopping()));
   absl::StatusOr<Origin> found = LoadFrom(Tier::kBucket, job, id);
-  return absl::IsNotFound(found.status()) ? CompileArtifact(job, id) : found;
+  if (!absl::IsNotFound(found.status())) return found;
+  return CompileArtifact(job, id);
 }
 
 absl::StatusOr<Compiler::Origin> Compiler::LoadFrom(Tier tier, const Job& job,
@@ -144,7 +145,7 @@ absl::StatusOr<Compiler::Origin> Compiler::CompileArtifact(const Job& job, const
   KERF_ASSIGN_OR_RETURN(const uint64_t mark, watcher_->Watch(job.store.Folder(Store::kParts)));
   KERF_ASSIGN_OR_RETURN(Manifest manifest,
                         SaveArtifact(job.store, id, folder->path(), compiled.private_bytes()));
-  const absl::Status loaded = LoadArtifact(job, manifest, mark);
+  absl::Status loaded = LoadArtifact(job, manifest, mark);
   if (loaded.ok()) return std::nullopt;
   if (IsTheServersOwn(loaded) || absl::IsUnavailable(loaded)) return loaded;
   return Error(absl::StatusCode::kInternal, "backend %s cannot load what it compiled: %s",

@@ -34,7 +34,7 @@ absl::StatusOr<std::shared_ptr<const ParsedPayload>> NameIndex::Parse(const std:
   }
   KERF_ASSIGN_OR_RETURN(const Payload parsed, Payload::Parse(payload));
   KERF_RETURN_IF_ERROR(CheckLimits(parsed.graph, limits_));
-  const auto source = std::make_shared<const ParsedPayload>(payload, parsed);
+  auto source = std::make_shared<const ParsedPayload>(payload, parsed);
   KERF_RETURN_IF_ERROR(BackendOf(*source).status());
   const MutexLock lock(mutex_);
   payloads_[digest] = source;
@@ -62,7 +62,8 @@ absl::StatusOr<Record::Entry> NameIndex::Resolve(std::shared_ptr<const ParsedPay
 
 absl::StatusOr<Record::Entry> NameIndex::Resolve(const store::v1::Record::Entry& partition) {
   KERF_ASSIGN_OR_RETURN(Record::Entry entry, Read(partition));
-  return entry.version ? Resolve(entry.source, entry.version->weights()) : entry;
+  if (!entry.version) return entry;
+  return Resolve(entry.source, entry.version->weights());
 }
 
 std::shared_ptr<const History> NameIndex::HistoryOf(const std::string& model_id) const {

@@ -30,6 +30,10 @@ class Lister {
                                                                         : *listing_.add_pending();
         Encode(entry, *out.mutable_name());
         out.set_error(record->error);
+        // A host will bring its weights, and its graph has always been listed until then.
+        if (record->state == Record::State::kPending && entry.version &&
+            !history.Find(entry.source->name.position, entry.version->id))
+          Add(entry, /*latest=*/false);
       }
     }
   }

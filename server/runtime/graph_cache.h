@@ -31,7 +31,9 @@ class LoadedGraph {
 // The executables that are in memory, within a budget for all and one for each tenant. Thread-safe.
 class GraphCache {
   struct LeaseEnder {
-    void operator()(GraphCache* cache) const { cache->EndLease(*key); }
+    void operator()(GraphCache* cache) const {
+      if (key) cache->EndLease(*key);
+    }
     std::optional<GraphKey> key;
   };
 

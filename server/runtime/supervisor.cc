@@ -52,7 +52,7 @@ absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
     const absl::StatusOr<worker::v1::Response> response =
         runner->Load(request, load_timeout_, [this] { return stopped_.load(); });
     if (response.ok()) {
-      const GraphCache::Handle loaded = std::make_shared<const RunnerGraph>(
+      GraphCache::Handle loaded = std::make_shared<const RunnerGraph>(
           runner, response->executable(), files.are_unchanged,
           [&faults = faults_, key, isolated] { return faults.IsIsolated(key) == isolated; });
       if (response->private_bytes() > files.private_bytes)

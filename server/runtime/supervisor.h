@@ -32,7 +32,7 @@ class RunnerGraph final : public LoadedGraph {
   const std::shared_ptr<Runner> runner;
   const uint64_t id;
   const std::function<bool()> files_unchanged;
-  mutable std::atomic<std::chrono::nanoseconds> longest_run{};
+  mutable std::atomic<std::chrono::nanoseconds> longest_run;
 
  private:
   const std::function<bool()> well_placed_;

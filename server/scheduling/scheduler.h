@@ -26,7 +26,9 @@ namespace kerf {
 // Thread-safe.
 class Scheduler {
   struct Releaser {
-    void operator()(Scheduler* scheduler) const { scheduler->Release(*key); }
+    void operator()(Scheduler* scheduler) const {
+      if (key) scheduler->Release(*key);
+    }
     std::optional<GraphKey> key;
   };
 

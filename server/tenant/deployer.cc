@@ -45,7 +45,7 @@ absl::StatusOr<std::string> Deployer::Register(std::vector<Record::Entry> entrie
         names_.HistoryOf(record.model_id)->FindTransform(record.transform_id) == nullptr;
     if (needs_record)
       KERF_RETURN_IF_ERROR(Advance(record, State::kAwaitingFinish, /*must_exist=*/false));
-    const absl::Status status = CompileAndCommit(record, /*must_exist=*/needs_record, cancelled);
+    absl::Status status = CompileAndCommit(record, /*must_exist=*/needs_record, cancelled);
     if (status.ok()) return "";
     // A weight that turns out to be damaged counts as missing, and the caller uploads it next.
     if (!IsMissingWeight(status)) return status;
@@ -67,7 +67,7 @@ absl::StatusOr<std::vector<Digest>> Deployer::Finish(const std::string& model_id
   record.state = State::kAwaitingFinish;
   KERF_ASSIGN_OR_RETURN(std::vector<Digest> missing, store_.FindMissingWeights(record.Weights()));
   if (missing.empty()) {
-    const absl::Status status = CompileAndCommit(record, /*must_exist=*/true, cancelled);
+    absl::Status status = CompileAndCommit(record, /*must_exist=*/true, cancelled);
     if (status.ok()) return missing;
     if (!IsMissingWeight(status)) return status;
     KERF_ASSIGN_OR_RETURN(missing, store_.FindMissingWeights(record.Weights()));

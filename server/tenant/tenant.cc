@@ -85,7 +85,8 @@ absl::StatusOr<Usage::Lease> Tenant::Acquire(const std::string& payload,
 
 std::shared_ptr<const Version> Tenant::FindKnown(const GraphName& name, std::string_view id) const {
   std::shared_ptr<const Version> version = names_.HistoryOf(name.model_id)->Find(name.position, id);
-  return version ? version : usage_.FindLeased(name, id);
+  if (!version) version = usage_.FindLeased(name, id);
+  return version;
 }
 
 absl::StatusOr<std::shared_ptr<const Version>> Tenant::Find(const GraphName& name,

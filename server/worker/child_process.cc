@@ -58,6 +58,7 @@ double Seconds(const timeval& time) {
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(WorkerProgram program) {
   KERF_ASSIGN_OR_RETURN(auto ends, channel::SocketPair(SOCK_SEQPACKET));
   std::vector<char*> arguments;
+  arguments.reserve(program.command.size() + 1);
   for (std::string& argument : program.command) arguments.push_back(argument.data());
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;

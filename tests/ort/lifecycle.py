@@ -76,8 +76,10 @@ class World:
         return self.rng.choice(self.servers), self.rng.choice(list(self.names))
 
     def listed(self, server, name):
-        graphs = self.clients[server].call("ListGraphs").graphs
-        return {n.version: n.latest for graph in graphs for n in graph.names if n.model_id == name}
+        listing = self.clients[server].call("ListGraphs")
+        pending = [unready.name for unready in listing.pending]
+        names = [n for graph in listing.graphs for n in graph.names if n not in pending]
+        return {n.version: n.latest for n in names if n.model_id == name}
 
     def transform(self):
         (server, name), model = self.pick(), net(self.rng.randrange(2), self.rng.randrange(3))

@@ -186,8 +186,9 @@ def test_a_fault_while_compiling_fails_that_request_alone(backend, configured, t
                 transform(one_op(op), tmp_path, server)
             assert message in str(failure.value)
             all_answer()
-    # Without artifacts, a compile is in the runner, which ends for the crash and for the hang.
-    assert server.compiles == (1 if backend is FAULTY else 3)
+    # Without artifacts, a compile is in the runner, which ends for the crash and for the hang. A
+    # graph that was running at the crash has a runner of its own by the time of the hang.
+    assert server.compiles in ((1,) if backend is FAULTY else (2, 3))
 
 
 @each_backend
