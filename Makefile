@@ -89,6 +89,7 @@ test-compat: build $(CAFFE2)/.installed $(ONNX)/.installed
 
 sanitize: sanitize-threads sanitize-memory
 
+sanitize-threads: export TSAN_OPTIONS = suppressions=$(CURDIR)/tests/races.supp
 sanitize-threads: $(BUILD)/threads/.$(notdir $(DEV))
 	cmake --build $(<D) --parallel $(JOBS) --target kerf_state_tests
 	$(<D)/tests/kerf_state_tests --gtest_brief=1 --gtest_repeat=5

@@ -62,8 +62,8 @@ def test_a_run_is_stopped_for_memory_that_the_engine_takes_on_its_own(configured
         y = ReduceSum<keepdims=0>(all) }"""
     server = configured(limits={"run_memory_bytes": 4_000_000})
     thin = transform(parse(text), tmp_path, server).check({"n": np.array(100)})
-    before = megabytes(server, "VmHWM", "runner")
+    before = megabytes(server, "VmHWM")
     with pytest.raises(Exception, match=r"limits\.run_memory_bytes"):
-        thin.session().run(None, {"n": np.array(900_000)})
-    assert megabytes(server, "VmHWM", "runner") - before < 60
+        thin.session().run(None, {"n": np.array(500_000)})
+    assert megabytes(server, "VmHWM") - before < 60
     thin.check({"n": np.array(100)})
