@@ -75,7 +75,7 @@ absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& /*request
   Lister lister(tenant.loader(), response);
   for (const auto& history : tenant.names().Histories()) lister.Add(*history);
   for (const auto& version : tenant.usage().LeasedVersions()) {
-    // One whose model was deleted still takes memory.
+    // One that has expired, or whose record is damaged, takes memory all the same.
     if (tenant.loader().StateOf(*version).loaded) lister.GraphOf(*version);
   }
   return absl::OkStatus();

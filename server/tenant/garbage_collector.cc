@@ -39,8 +39,7 @@ bool IsAbandoned(const Record& record, std::chrono::seconds grace) {
 }  // namespace
 
 absl::Status GarbageCollector::Sync() {
-  KERF_RETURN_IF_ERROR(Expire(Scope::kThoseOnDisk));
-  return CollectReleased().status();
+  return CollectAfter([this] { return Expire(Scope::kThoseOnDisk); }).status();
 }
 
 std::chrono::nanoseconds GarbageCollector::MarkInterval() const {
@@ -69,7 +68,6 @@ std::optional<std::chrono::nanoseconds> GarbageCollector::LifetimeOf(const Histo
 }
 
 absl::Status GarbageCollector::Expire(Scope scope) {
-  const MutexLock lock(expiry_mutex_);
   KERF_RETURN_IF_ERROR(names_.Pull(scope));
   const Usage::Versions used = usage_.TakeUsed();
   if (absl::Status marked = MarkUsed(used); !marked.ok()) {
@@ -92,22 +90,29 @@ absl::Status GarbageCollector::Expire(Scope scope) {
   return names_.Refresh();
 }
 
-absl::StatusOr<int64_t> GarbageCollector::CollectReleased() {
+absl::StatusOr<int64_t> GarbageCollector::CollectAfter(
+    const std::function<absl::Status()>& remove) {
+  const MutexLock lock(mutex_);
+  KERF_RETURN_IF_ERROR(remove());
   std::set<std::string> released = names_.TakeReleased();
   if (released.empty()) return 0;
   return Collect({.released = std::move(released)});
 }
 
 absl::StatusOr<Swept> GarbageCollector::CollectAll(std::chrono::seconds grace) {
-  KERF_RETURN_IF_ERROR(Expire(Scope::kAll));
-  for (const auto& history : names_.Histories()) {
-    for (const Record* record : history->unready()) {
-      if (IsAbandoned(*record, grace)) KERF_RETURN_IF_ERROR(names_.Remove(*record));
+  int64_t freed = 0;
+  {
+    const MutexLock lock(mutex_);
+    KERF_RETURN_IF_ERROR(Expire(Scope::kAll));
+    for (const auto& history : names_.Histories()) {
+      for (const Record* record : history->unready()) {
+        if (IsAbandoned(*record, grace)) KERF_RETURN_IF_ERROR(names_.Remove(*record));
+      }
     }
+    KERF_ASSIGN_OR_RETURN(
+        freed,
+        Collect({.grace = grace, .released = names_.TakeReleased(), .forget_damaged = true}));
   }
-  KERF_ASSIGN_OR_RETURN(
-      const int64_t freed,
-      Collect({.grace = grace, .released = names_.TakeReleased(), .forget_damaged = true}));
   return store_.Sweep(grace, Needed(), freed);
 }
 

@@ -26,8 +26,9 @@ class GarbageCollector {
 
   // Catches up with the record store, tells it what is in use, and applies the retention.
   absl::Status Sync();
-  // Removes the files that only the records which have gone needed. Returns their bytes.
-  absl::StatusOr<int64_t> CollectReleased();
+  // Calls `remove`, and then removes the files that only the records which have gone needed.
+  // Returns their bytes.
+  absl::StatusOr<int64_t> CollectAfter(const std::function<absl::Status()>& remove);
   // All that `kerf gc` does. The figures are the bucket's, if there is one.
   absl::StatusOr<Swept> CollectAll(std::chrono::seconds grace);
 
@@ -49,8 +50,9 @@ class GarbageCollector {
   GraphLoader& loader_;
   const Policy policy_;
   const Stopwatch since_start_;
-  // Held from taking the uses to acting on them, so that nothing expires whose use is on its way.
-  Mutex expiry_mutex_;
+  // Held from removing records to collecting their files, so that each removal finds its own, and
+  // nothing expires whose use another thread has taken and has yet to mark.
+  Mutex mutex_;
 };
 
 }  // namespace kerf

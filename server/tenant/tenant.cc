@@ -152,9 +152,11 @@ int64_t Tenant::SharedBytes() const {
 }
 
 absl::StatusOr<int64_t> Tenant::Delete(const std::string& model_id) {
-  KERF_ASSIGN_OR_RETURN(const bool needs_mark, deployer_.Delete(model_id));
-  KERF_RETURN_IF_ERROR(usage_.PinFilesOf(model_id, *store_));
-  absl::StatusOr<int64_t> freed = collector_.CollectReleased();
+  bool needs_mark = false;
+  absl::StatusOr<int64_t> freed = collector_.CollectAfter([&] {
+    KERF_ASSIGN_OR_RETURN(needs_mark, deployer_.Delete(model_id));
+    return usage_.PinFilesOf(model_id, *store_);
+  });
   // Afterwards, since the store may have been full.
   if (needs_mark) KERF_RETURN_IF_ERROR(deployer_.MarkDeleted(model_id));
   return freed;

@@ -33,7 +33,9 @@ std::vector<std::shared_ptr<Usage::Leased>> Usage::AllLeased() const {
 Usage::Versions Usage::LeasedVersions() const {
   Versions versions;
   const MutexLock lock(mutex_);
-  for (const auto& leased : AllLeased()) versions.push_back(leased->version);
+  for (const auto& leased : AllLeased()) {
+    if (!leased->pinned) versions.push_back(leased->version);
+  }
   return versions;
 }
 

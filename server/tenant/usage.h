@@ -38,6 +38,7 @@ class Usage {
   // Null unless it is leased.
   std::shared_ptr<const Version> FindLeased(const GraphName& name, std::string_view id) const
       KERF_EXCLUDES(mutex_);
+  // But for those whose model was deleted under them.
   Versions LeasedVersions() const KERF_EXCLUDES(mutex_);
 
   void NoteUse(const std::shared_ptr<const Version>& version) KERF_EXCLUDES(mutex_);

@@ -217,6 +217,7 @@ def test_deleting_frees_what_only_that_model_needs_and_spares_its_workers(kerfd,
     expected = session.run(None, ROWS)
     assert "../a: deleted, which freed" in kerf("delete", "../a", "--server", kerfd.address)
     assert (len(files(kerfd, "weights")), len(files(kerfd, "artifacts"))) == (2, 1)
+    assert len(kerfd.graphs()) == 1
     assert signal_runners(kerfd, signal.SIGKILL) == 1
     assert_same(session.run(None, ROWS), expected)
     kerf("gc", "--grace", 0, "--server", kerfd.address)
