@@ -7,7 +7,8 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
-from measure import alternate, at_most, fresh_kerfd, heading, release_build, row
+from calls import WORKERS, runs_per_second
+from measure import NO_TARGET, alternate, at_most, fresh_kerfd, heading, release_build, row
 from memory import footprint
 from onnx_nets import Net, Side, both_sides, minilm, resnet50
 from ort_worker import Worker
@@ -17,24 +18,32 @@ from harness import BUILD
 
 
 @contextlib.contextmanager
-def on_both_builds(net: Net) -> Iterator[list[tuple[Side, Worker]]]:
+def on_both_builds(net: Net, count: int = 1) -> Iterator[list[tuple[Side, list[Worker]]]]:
     """The release is first."""
     with contextlib.ExitStack() as stack:
         opened = []
         for build in (release_build(), BUILD):
             _, thin = both_sides(net, *stack.enter_context(fresh_kerfd(build)))
-            worker = stack.enter_context(Worker())
-            thin.open(worker)
-            thin.run(worker)
-            opened.append((thin, worker))
+            workers = [stack.enter_context(Worker()) for _ in range(count)]
+            for worker in workers:
+                thin.open(worker)
+                thin.run(worker)
+            opened.append((thin, workers))
         yield opened
 
 
 def calls(net: Net, rounds: int, runs: int, most: float) -> None:
     with on_both_builds(net) as opened:
-        turns = (functools.partial(side.time, worker, runs) for side, worker in opened)
+        turns = (functools.partial(side.time, worker, runs) for side, (worker,) in opened)
         released, ours = alternate(rounds, *turns)
     row(f"A call of {net.name}", released, ours, at_most(most))
+
+
+def throughput(net: Net) -> None:
+    with on_both_builds(net, WORKERS) as opened:
+        turns = (functools.partial(runs_per_second, *each) for each in opened)
+        released, ours = alternate(7, *turns)
+    row(f"{net.name}, {WORKERS} workers at once", released, ours, NO_TARGET, "runs/s")
 
 
 def memory(work: str, nets: list[Net], processes: int) -> None:
@@ -54,6 +63,7 @@ def main() -> None:
     nets = [resnet50(), minilm()]
     for net in nets:
         calls(net, 61, 2, 1.03)
+        throughput(net)
     for net in nets:
         memory(f"8 {net.name} variants in one worker", [net.variant(seed) for seed in range(8)], 1)
         memory(f"8 workers on one {net.name}", [net], 8)
