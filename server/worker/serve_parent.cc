@@ -100,6 +100,8 @@ void ServeLane(ParentRequests& requests, std::unique_ptr<Lane> lane) {
 void ServeParent(ParentRequests& requests) {
   using Kind = channel::Control::Kind;
   NoteFatalSignals();
+  // Under another allocator, the first call sets glibc's own up, which two threads must not do.
+  malloc_trim(0);
   while (true) {
     std::vector<FileDescriptor> attached;
     const absl::StatusOr<channel::Control> control =
