@@ -14,6 +14,7 @@ CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
 ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
+ZOO := $(call environment,zoo,tests/zoo/environment.yml)
 FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
 
 export PATH := $(DEV)/bin:$(PATH)
@@ -31,7 +32,7 @@ SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples se
 SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools test-compat \
-  from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak lint docs baseline record-release \
+  from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
   format clean configure
 
 build: configure
@@ -121,6 +122,9 @@ fuzz: $(BUILD)/memory/.$(notdir $(DEV)) build $(CAFFE2)/.installed $(ONNX)/.inst
 soak: build $(ONNX)/.installed
 	PYTHONPATH=tests:tests/ort unshare --map-root-user --mount $(ONNX)/bin/python tests/soak.py
 
+zoo: build $(ZOO)/.installed
+	$(ZOO)/bin/python -m pytest tests/zoo $(PYTEST_ARGS)
+
 TIDY ?= $(SOURCE_FOLDERS)
 lint: configure
 	clang-format --dry-run --Werror $(SOURCES)
@@ -173,6 +177,7 @@ $(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
 $(ONNX)/.installed: FILE = tests/onnx-environment.yml
 $(TOOLS)/.installed: FILE = tests/tools-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
+$(ZOO)/.installed: FILE = tests/zoo/environment.yml
 $(CACHE)/%/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }
 	rm -rf $(@D)

@@ -8,7 +8,7 @@ namespace kerf {
 
 // Raise it with each change to what kerf makes of a payload, such as a mended guard or another
 // optimizer setting. Artifacts of other versions are then not used.
-inline constexpr int kCompilerVersion = 1;
+inline constexpr int kCompilerVersion = 2;
 
 // Stands for the instruction sets by which backends choose kernels and pack weights.
 const std::string& CpuId();

@@ -25,6 +25,8 @@ inline constexpr std::string_view kNoRoom = "NO_ROOM";
 inline constexpr std::string_view kRunnerCrashed = "RUNNER_CRASHED";
 // The graph's runs are refused for now, because they keep crashing or hanging.
 inline constexpr std::string_view kQuarantined = "QUARANTINED";
+// A backend failed or crashed on a graph, and would again. It may compile without some of its ops.
+inline constexpr std::string_view kCompileFailed = "COMPILE_FAILED";
 
 inline absl::Status With(std::string_view reason, absl::Status status) {
   status.SetPayload(kKey, absl::Cord(reason));

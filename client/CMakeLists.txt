@@ -19,8 +19,11 @@ target_include_directories(kerf_ort_host SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_ort_host PRIVATE kerf_base nlohmann_json::nlohmann_json ${ONNXRUNTIME_LIBRARY})
 set_target_properties(kerf_ort_host PROPERTIES
   OUTPUT_NAME kerf-ort-host RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
-configure_file(hosts/caffe2_host.py ${PROJECT_BINARY_DIR}/libexec/kerf-caffe2-host.py COPYONLY)
-install(FILES ${PROJECT_BINARY_DIR}/libexec/kerf-caffe2-host.py DESTINATION libexec COMPONENT runtime)
+foreach(runtime caffe2 ort)
+  set(script ${PROJECT_BINARY_DIR}/libexec/kerf-${runtime}-host.py)
+  configure_file(hosts/${runtime}_host.py ${script} COPYONLY)
+  install(FILES ${script} DESTINATION libexec COMPONENT runtime)
+endforeach()
 
 find_library(NGHTTP2_LIBRARY libnghttp2.a REQUIRED)
 # A shared OpenSSL would be the host's, or would become the host's.
@@ -30,7 +33,8 @@ file(GLOB transport_sources CONFIGURE_DEPENDS transport/*.cc)
 add_library(kerf_transport STATIC ${transport_sources})
 target_link_libraries(kerf_transport
   PUBLIC kerf_base kerf_credentials
-  PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} ${STATIC_SSL_LIBRARY} ${STATIC_CRYPTO_LIBRARY} Threads::Threads)
+  PRIVATE kerf_upb_proto ${NGHTTP2_LIBRARY} ${STATIC_SSL_LIBRARY} ${STATIC_CRYPTO_LIBRARY} ${CMAKE_DL_LIBS}
+          Threads::Threads)
 
 # The host's C++ library may be older than ours, so this brings its own, hidden.
 kerf_onnxifi_library(kerf_remote_onnxifi onnxifi/provider.cc)

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "base/digest.h"
 #include "base/limits.h"
 #include "core/ir/graph.h"
@@ -85,6 +87,10 @@ struct TransformOptions {
   bool freeze_initializers = false;
   // Keep the graph's text after each pass.
   bool debug = false;
+  // Keep a Caffe2 net's partitions as NetDefs, whatever format a backend is configured for.
+  bool netdef_payloads = false;
+  // If set, it tries out each call into libonnx's inference first, and says how that crashed.
+  std::function<absl::Status(const std::function<void()>&)> dry_run;
 };
 
 }  // namespace kerf

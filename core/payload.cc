@@ -16,9 +16,9 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
     return Invalid("it was not made by kerf transform");
   }
   const payload::v1::Ids& ids = trailer.ids();
-  if (ids.format() != Payload::kFormat) {
-    return Unsupported("it has format %d, and this kerf reads format %d; upgrade kerf",
-                       ids.format(), Payload::kFormat);
+  if (ids.format() < Payload::kFormat || ids.format() > Payload::kFormatWithHeldAttributes) {
+    return Unsupported("it has format %d, and this kerf reads formats up to %d; upgrade kerf",
+                       ids.format(), Payload::kFormatWithHeldAttributes);
   }
   KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
   if (ids.position() < 0) return Invalid("its position is negative");
@@ -42,7 +42,8 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
                  .ops = ids.ops(),
                  .from_onnx = ids.from_onnx(),
                  .graph = std::move(graph),
-                 .held = std::move(held)};
+                 .held = std::move(held),
+                 .format = ids.format()};
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ std::string Payload::Serialize() const { return WriteModel(graph) + Trailer(); }
 std::string Payload::Trailer() const {
   payload::v1::Trailer trailer;
   payload::v1::Ids& ids = *trailer.mutable_ids();
-  ids.set_format(kFormat);
+  ids.set_format(format);
   ids.set_model_id(model_id);
   ids.set_position(position);
   ids.set_backend(backend);
@@ -81,6 +82,7 @@ std::string Payload::Trailer() const {
 Signature Payload::signature() const {
   Signature signature = Signature::Of(graph);
   signature.symbols_must_agree = !from_onnx;
+  signature.scalars_take_any_shape = from_onnx;
   return signature;
 }
 

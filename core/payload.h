@@ -16,6 +16,8 @@ namespace kerf {
 // pass on. On the wire it is an ONNX model or a NetDef, with a trailer: see proto/kerf/payload/v1.
 struct Payload {
   static constexpr int kFormat = 1;
+  // For a graph with attributes among its weights, which readers of format 1 cannot put back.
+  static constexpr int kFormatWithHeldAttributes = 2;
 
   // Whether the bytes claim to be a payload, of any format.
   static bool Recognizes(std::string_view bytes);
@@ -37,6 +39,7 @@ struct Payload {
   Graph graph;
   // The weights that the service holds, by name. The host passes the others.
   std::map<std::string, Digest> held;
+  int format = kFormat;
 };
 
 // Checks a model_id or an affinity key.

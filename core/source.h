@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ struct Analysis {
   PassClock clock;
   // If the options ask for it: file names, and the text of the graph after each pass.
   std::vector<std::pair<std::string, std::string>> dumps;
+  std::vector<Group> groups;
+  // The ops that kerf put in itself. Each has the position of the op that it serves.
+  std::set<NodeId> added_ops;
 };
 
 // The caller's net, and the steps of a transform that depend on its format. They are called in
@@ -42,15 +46,19 @@ class Source {
 
   // Sets the graph, source_ops, source_names, constant_ops and digests.
   virtual absl::Status Import(Analysis& analysis) = 0;
-  // Types the graph's values, and sets the gaps.
+  // Types the graph's values, and sets the gaps and the groups.
   virtual absl::Status InferShapes(std::span<const Backend* const> backends,
                                    Analysis& analysis) = 0;
   // Checks those types against the rules, if the format has rules that give them again.
   virtual absl::Status VerifyShapes(const Graph& /*graph*/) const { return absl::OkStatus(); }
   // The id that the net gives itself, or empty.
   virtual std::string model_id() const = 0;
-  // The EdgeRule of the runtime that hosts this format.
+  // The EdgeRule of the runtime that hosts this format, for a value of the analysis's graph.
   virtual absl::Status CheckCrossesEdge(const Value& value, Direction direction) const = 0;
+  // May change ops next to the plan's edges. If it returns true, the graph is cut again.
+  virtual bool AdaptToEdges(const Plan& /*plan*/, Analysis& /*analysis*/) { return false; }
+  // May change the partitions' own graphs.
+  virtual void FinishPartitions(Plan& /*plan*/, Analysis& /*analysis*/) {}
   // The serialized net with an Onnxifi op for each partition.
   virtual absl::StatusOr<std::string> Export(const Plan& plan, Analysis& analysis) = 0;
 };

@@ -74,6 +74,27 @@ void WarnOfLosses(const Plan& plan, Analysis& analysis) {
         absl::StrCat("the same goes for ", Count(losses - kMostNamed, "more partition")));
 }
 
+void WarnOfLargeRuns(const Plan& plan, const Limits& limits, Analysis& analysis) {
+  for (size_t i = 0; i < plan.partitions.size(); ++i) {
+    const Lowered& lowered = plan.partitions[i].lowered;
+    const int64_t inputs = MostBytes(analysis.graph, lowered.inputs);
+    const int64_t outputs = MostBytes(analysis.graph, lowered.outputs);
+    if (inputs > RoomForElements(limits.run_bytes)) {
+      analysis.warnings.push_back(absl::StrFormat(
+          "at the bounds, partition %d takes %s; a run with more than %s is refused "
+          "(limits.run_bytes)",
+          i, FormatBytes(inputs), FormatBytes(limits.run_bytes)));
+      return;
+    }
+    if (outputs > kMaxMessageBytes) {
+      analysis.warnings.push_back(absl::StrFormat(
+          "at the bounds, partition %d returns %s; a run that returns more than %s fails", i,
+          FormatBytes(outputs), FormatBytes(kMaxMessageBytes)));
+      return;
+    }
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Source>> Open(const SerializedNet& net,
                                              const TransformOptions& options) {
   KERF_RETURN_IF_ERROR(CheckNetSize(net.bytes.size(), options.limits));
@@ -105,8 +126,7 @@ absl::StatusOr<std::unique_ptr<Source>> Analyze(const SerializedNet& net,
   return source;
 }
 
-absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
-                             const TransformOptions& options,
+absl::StatusOr<Plan> PlanFor(Source& source, Analysis& analysis, const TransformOptions& options,
                              std::span<const Backend* const> backends) {
   const Graph& graph = analysis.graph;
   KERF_ASSIGN_OR_RETURN(const std::vector<int> chosen, ChooseBackends(backends, options.backend));
@@ -114,19 +134,26 @@ absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
   for (const Backend* backend : backends) {
     targets.push_back({backend, backend->traits()});
     targets.back().traits.fixed_shapes |= options.adjust_batch_ops;
+    if (options.netdef_payloads) targets.back().traits.format = ModelFormat::kNetDef;
   }
   // Backends see single ops first and whole partitions second, never a weight's contents, so the
   // plan does not depend on what a store holds.
   const Oracle oracle(std::move(targets));
-  const PlacementRules rules{analysis.blocked, analysis.gaps, chosen, options.offload_lookups};
+  const PlacementRules rules{analysis.blocked, analysis.gaps, chosen, options.offload_lookups,
+                             analysis.groups};
   KERF_ASSIGN_OR_RETURN(Placement placement, PlaceOps(graph, rules, oracle));
   if (options.debug) {
     analysis.dumps.emplace_back("3-placement.txt", PrintPlacement(graph, placement, backends));
   }
   analysis.clock.End("place");
-  KERF_ASSIGN_OR_RETURN(Plan plan,
-                        MakePlan(graph, std::move(placement), options,
-                                 std::bind_front(&Source::CheckCrossesEdge, &source), oracle));
+  const EdgeRule edge_rule = std::bind_front(&Source::CheckCrossesEdge, &source);
+  KERF_ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, std::move(placement), options, edge_rule, oracle,
+                                            analysis.groups));
+  if (source.AdaptToEdges(plan, analysis)) {
+    KERF_ASSIGN_OR_RETURN(plan, MakePlan(graph, std::move(plan.placement), options, edge_rule,
+                                         oracle, analysis.groups));
+  }
+  source.FinishPartitions(plan, analysis);
   KERF_RETURN_IF_ERROR(CheckAfter("cutting", VerifyPlan(graph, plan)));
   if (options.debug) analysis.dumps.emplace_back("4-cut.txt", PrintPlan(graph, plan));
 
@@ -141,6 +168,7 @@ absl::StatusOr<Plan> PlanFor(const Source& source, Analysis& analysis,
     }
   }
   WarnOfLosses(plan, analysis);
+  WarnOfLargeRuns(plan, options.limits, analysis);
   analysis.clock.End("cut");
   return plan;
 }

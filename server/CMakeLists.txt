@@ -17,7 +17,7 @@ add_library(kerf_server_shared STATIC
 target_link_libraries(kerf_server_shared PUBLIC kerf_state kerf_backends kerf_service_proto)
 
 set(worker_sources planning/explain.cc planning/plan.cc planning/report.cc
-  worker/backend_set.cc worker/executables.cc worker/main.cc)
+  worker/backend_set.cc worker/dry_run.cc worker/executables.cc worker/main.cc)
 add_executable(kerf_worker ${worker_sources})
 target_link_libraries(kerf_worker PRIVATE kerf_server_shared)
 target_link_options(kerf_worker PRIVATE LINKER:--as-needed)

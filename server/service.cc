@@ -140,7 +140,7 @@ Tenant& Service::TenantNamed(const std::string& name) {
   auto [store, records] = StoresOf(Volume::TenantId(name));
   tenant = std::make_unique<Tenant>(
       name, std::move(store), std::move(records),
-      Tenant::Shared{config, backends_, *compiler_, *runtime_, policy, /*compiles=*/!embedded});
+      Tenant::Shared{config, backends_, *compiler_, *runtime_, policy, /*runs=*/!embedded});
   return *tenant;
 }
 

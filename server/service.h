@@ -24,7 +24,7 @@ struct ServiceOptions {
   std::filesystem::path config;
   std::filesystem::path tokens;
   // Whether the service runs inside a command, for one call. Nobody could use what it compiled, so
-  // a transform compiles nothing, and registers only what it was given weights to hold.
+  // a transform loads nothing, and registers only what it was given weights to hold.
   bool embedded = false;
 };
 

@@ -12,6 +12,7 @@
 #include "core/ir/rewrite.h"
 #include "core/ir/signature.h"
 #include "core/model.h"
+#include "core/onnx/op_names.h"
 
 namespace kerf::onnxifi {
 namespace {
@@ -259,7 +260,8 @@ class OnnxifiGraph final : public CompiledGraph {
 absl::Status OnnxifiEngine::Submit(const Graph& graph, std::span<const std::string_view> weights,
                                    const ModelUser& use) const {
   KERF_RETURN_IF_ERROR(InitBackend());
-  const Graph submitted = Submitted(graph);
+  Graph submitted = Submitted(graph);
+  OpNames::Number(submitted);
   const Signature signature = Signature::Of(submitted);
   std::vector<std::vector<int64_t>> dims(weights.size());
   std::vector<TensorView> views;

@@ -85,10 +85,83 @@ void DropRepeatedInitializers(onnx::GraphProto& graph) {
   }
 }
 
+void ForgetNames(onnx::GraphProto& graph) {
+  for (auto* infos : {graph.mutable_value_info(), graph.mutable_output()}) {
+    for (onnx::ValueInfoProto& info : *infos) {
+      if (!info.type().tensor_type().has_shape()) continue;
+      for (auto& dim : *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
+        dim.clear_dim_param();
+    }
+  }
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    for (onnx::GraphProto* subgraph : SubgraphsOf(node)) ForgetNames(*subgraph);
+  }
+}
+
+// The optimizer needs dimensions' names for its fusions. But a session gives one tensor another's
+// buffer if their names agree, and then fails on inputs that share a name and differ.
+void NameDimensionsApart(onnx::GraphProto& graph) {
+  NamePool names;
+  bool shared = false;
+  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
+    if (!input.type().tensor_type().has_shape()) continue;
+    for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
+      if (!dim.has_dim_param()) continue;
+      const std::string own = names.Take(dim.dim_param());
+      shared |= own != dim.dim_param();
+      dim.set_dim_param(own);
+    }
+  }
+  if (shared) ForgetNames(graph);
+}
+
+bool IsPacking(const onnx::StringStringEntryProto& entry) {
+  return entry.key().starts_with("prepacked");
+}
+
+using Readers = std::map<std::string, std::set<std::string>>;  // Op types, by what they read.
+
+void NoteReaders(const onnx::GraphProto& graph, Readers& readers) {
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const std::string& name : node.input()) readers[name].insert(node.op_type());
+    for (const onnx::GraphProto* subgraph : SubgraphsOf(node)) NoteReaders(*subgraph, readers);
+  }
+}
+
+// Calls `visit` with each weight that has a packed form, and the types of the ops that read it.
+void ForEachPacked(
+    onnx::ModelProto& model,
+    const std::function<void(onnx::TensorProto&, const std::set<std::string>&)>& visit) {
+  Readers readers;
+  NoteReaders(model.graph(), readers);
+  ForEachExternal(model, [&](onnx::TensorProto& tensor) {
+    if (std::ranges::any_of(tensor.external_data(), IsPacking))
+      visit(tensor, readers[tensor.name()]);
+  });
+}
+
+// Calls `unpacked` with each weight whose packed form it has taken out.
+onnx::ModelProto WithoutPacking(const fs::path& folder, const std::set<std::string>& op_types,
+                                const std::function<void(onnx::TensorProto&)>& unpacked) {
+  onnx::ModelProto model = ReadModel(folder / "0");
+  ForEachPacked(model, [&](onnx::TensorProto& tensor, const std::set<std::string>& readers) {
+    if (std::ranges::find_first_of(readers, op_types) == readers.end()) return;
+    google::protobuf::erase_if(*tensor.mutable_external_data(), IsPacking);
+    unpacked(tensor);
+  });
+  return model;
+}
+
 void Close(std::ofstream& out) {
   out.close();
   Require(out.good(), ONNXIFI_STATUS_NO_DEVICE_RESOURCES,
           "cannot write the compiled graph; is the disk full?");
+}
+
+void WriteModel(const onnx::ModelProto& model, const fs::path& folder) {
+  std::ofstream out(folder / "0", std::ios::binary);
+  out << model.SerializeAsString();
+  Close(out);
 }
 
 }  // namespace
@@ -96,6 +169,7 @@ void Close(std::ofstream& out) {
 void SplitIntoArtifact(const fs::path& folder) {
   onnx::ModelProto model = ReadModel(folder / kOptimizedModel);
   DropRepeatedInitializers(*model.mutable_graph());
+  NameDimensionsApart(*model.mutable_graph());
   std::ifstream data(folder / kOptimizedData, std::ios::binary);
   int count = 0;
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {
@@ -103,15 +177,33 @@ void SplitIntoArtifact(const fs::path& folder) {
                       std::ios::binary);
     MoveRange(data, Entry(tensor, "offset"), Entry(tensor, "length"), out);
     for (onnx::StringStringEntryProto& entry : *tensor.mutable_external_data()) {
-      if (entry.key().starts_with("prepacked")) MovePrepacked(data, *entry.mutable_value(), out);
+      if (IsPacking(entry)) MovePrepacked(data, *entry.mutable_value(), out);
     }
     Close(out);
   });
-  std::ofstream out(folder / "0", std::ios::binary);
-  out << model.SerializeAsString();
-  Close(out);
+  WriteModel(model, folder);
   fs::remove(folder / kOptimizedModel);
   fs::remove(folder / kOptimizedData);
+}
+
+std::set<std::string> PackingOpTypes(const fs::path& folder) {
+  onnx::ModelProto model = ReadModel(folder / "0");
+  std::set<std::string> types;
+  ForEachPacked(model, [&](onnx::TensorProto& /*tensor*/, const std::set<std::string>& readers) {
+    types.insert(readers.begin(), readers.end());
+  });
+  return types;
+}
+
+std::string ModelWithoutPacking(const fs::path& folder, const std::set<std::string>& op_types) {
+  return WithoutPacking(folder, op_types, [](onnx::TensorProto& /*tensor*/) {}).SerializeAsString();
+}
+
+void DropPacking(const fs::path& folder, const std::set<std::string>& op_types) {
+  const auto truncate = [&](onnx::TensorProto& tensor) {
+    fs::resize_file(folder / Entry(tensor, "location"), std::stoull(Entry(tensor, "length")));
+  };
+  WriteModel(WithoutPacking(folder, op_types, truncate), folder);
 }
 
 std::string ModelOfArtifact(const fs::path& folder, std::span<const char* const> files) {

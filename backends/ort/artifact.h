@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <span>
 #include <string>
 
@@ -19,5 +20,13 @@ void SplitIntoArtifact(const std::filesystem::path& folder);
 // The artifact's model, for files that now have the given names.
 std::string ModelOfArtifact(const std::filesystem::path& folder,
                             std::span<const char* const> files);
+
+// These three are for the folder that SplitIntoArtifact has left. The first gives the types of the
+// ops whose weights have a packed form. The others leave that out for some types: in a copy of the
+// model, or in the folder.
+std::set<std::string> PackingOpTypes(const std::filesystem::path& folder);
+std::string ModelWithoutPacking(const std::filesystem::path& folder,
+                                const std::set<std::string>& op_types);
+void DropPacking(const std::filesystem::path& folder, const std::set<std::string>& op_types);
 
 }  // namespace kerf::ort

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "core/onnx/graph_reader.h"
+#include "core/onnx/model.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
 #include "onnx/shape_inference/implementation.h"
@@ -16,50 +17,87 @@ namespace kerf::ort {
 namespace {
 
 constexpr const char* kDomain = "ai.kerf.guard";
-// Both check their two inputs and pass the second on.
+constexpr const char* kParameter = "parameter";
+// Each checks its two inputs and passes the second on. It refuses only what would crash its op.
 constexpr const char* kDivisor = "Divisor";
-constexpr const char* kNotEmpty = "NotEmpty";
+constexpr const char* kTopKRows = "TopKRows";
 
-TensorView ViewOf(Ort::ConstValue value) {
-  return {
-      .dtype = DTypeFromOnnx(value.GetTensorTypeAndShapeInfo().GetElementType())
-                   .value_or(DType::kFloat32),
-      .bytes = {static_cast<const char*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()}};
-}
+struct Operand {
+  static Operand Of(Ort::ConstValue value) {
+    const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+    return {DTypeFromOnnx(info.GetElementType()).value_or(DType::kFloat32),
+            info.GetShape(),
+            {static_cast<const char*>(value.GetTensorRawData()), value.GetTensorSizeInBytes()}};
+  }
+
+  size_t width() const { return Info(dtype).bits / 8; }
+  std::string_view At(size_t index) const { return bytes.substr(index * width(), width()); }
+  // The element with `low` in all bytes but the most significant, and `high` there.
+  std::string Element(char low, char high) const { return std::string(width() - 1, low) + high; }
+
+  DType dtype;
+  std::vector<int64_t> dims;
+  std::string_view bytes;
+};
 
 bool IsInteger(DType dtype) {
   return Info(dtype).name.find("int") != std::string_view::npos && Info(dtype).bits >= 8;
 }
 
-// Whether some element has `low` in all bytes but the most significant, and `high` there.
-bool Contains(const TensorView& tensor, char low, char high) {
-  const std::string wanted = std::string((Info(tensor.dtype).bits / 8) - 1, low) + high;
-  for (size_t at = 0; at < tensor.bytes.size(); at += wanted.size()) {
-    if (tensor.bytes.substr(at, wanted.size()) == wanted) return true;
+bool Contains(const Operand& tensor, std::string_view element) {
+  for (size_t i = 0; i * tensor.width() < tensor.bytes.size(); ++i) {
+    if (tensor.At(i) == element) return true;
   }
   return false;
 }
 
-bool HasZero(const TensorView& tensor) { return Contains(tensor, '\0', '\0'); }
-bool HasMinusOne(const TensorView& tensor) { return Contains(tensor, '\xFF', '\xFF'); }
+bool HasZero(const Operand& tensor) { return Contains(tensor, tensor.Element('\0', '\0')); }
+bool HasMinusOne(const Operand& tensor) { return Contains(tensor, tensor.Element('\xFF', '\xFF')); }
 
-const char* CheckDivisor(const TensorView& dividend, const TensorView& divisor) {
+// The places of the elements that equal `element`, along the axes that neither tensor broadcasts.
+std::set<size_t> SharedPlaces(const Operand& tensor, const Operand& other,
+                              std::string_view element) {
+  std::set<size_t> places;
+  for (size_t i = 0; i * tensor.width() < tensor.bytes.size(); ++i) {
+    if (tensor.At(i) != element) continue;
+    size_t place = 0;
+    size_t rest = i;
+    for (auto size = tensor.dims.rbegin(), twin = other.dims.rbegin();
+         size != tensor.dims.rend() && twin != other.dims.rend(); rest /= *size++, ++twin) {
+      if (*size == *twin) place = (place * *size) + (rest % *size);
+    }
+    places.insert(place);
+  }
+  return places;
+}
+
+// With `traps`, the op also crashes where the least integer meets -1.
+const char* CheckDivisor(const Operand& dividend, const Operand& divisor, int64_t traps) {
   if (dividend.bytes.empty()) return nullptr;
   if (HasZero(divisor)) return "an integer is divided by zero";
-  const bool traps = divisor.dtype == DType::kInt32 || divisor.dtype == DType::kInt64;
-  return traps && HasMinusOne(divisor) && Contains(dividend, '\0', '\x80')
-             ? "an integer division may overflow"
+  if (traps == 0 || !HasMinusOne(divisor)) return nullptr;
+  const std::set<size_t> least = SharedPlaces(dividend, divisor, dividend.Element('\0', '\x80'));
+  const std::set<size_t> minus_one =
+      SharedPlaces(divisor, dividend, divisor.Element('\xFF', '\xFF'));
+  return std::ranges::any_of(least, [&](size_t place) { return minus_one.contains(place); })
+             ? "an integer division overflows"
              : nullptr;
 }
 
-const char* CheckNotEmpty(const TensorView& subject, const TensorView& /*passed*/) {
-  return subject.bytes.empty() ? "TopK cannot take an empty tensor" : nullptr;
+// TopK divides by the number of rows before its axis, unless k is 0. Before opset 10, k is an
+// attribute that cannot be, and `k` is the data again.
+const char* CheckTopKRows(const Operand& data, const Operand& k, int64_t axis) {
+  if (axis < 0) axis += std::ssize(data.dims);
+  if (axis < 0 || axis >= std::ssize(data.dims) || (!k.bytes.empty() && HasZero(k))) return nullptr;
+  return std::ranges::count(std::span(data.dims).first(axis), 0) > 0
+             ? "TopK cannot take an empty tensor with no rows before its axis"
+             : nullptr;
 }
 
 template <const char* const& kName, auto kCheck>
 struct Guard : Ort::CustomOpBase<Guard<kName, kCheck>, Guard<kName, kCheck>, true> {
   // The model declares the output's type.
-  Guard() {
+  explicit Guard(int64_t parameter = 0) : parameter(parameter) {
     this->InferOutputShapeFn = [](const OrtCustomOp*, OrtShapeInferContext*) -> OrtStatus* {
       return nullptr;
     };
@@ -76,24 +114,30 @@ struct Guard : Ort::CustomOpBase<Guard<kName, kCheck>, Guard<kName, kCheck>, tru
     return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   }
 
-  OrtStatus* CreateKernelV2(const OrtApi& /*api*/, const OrtKernelInfo* /*info*/,
-                            void** kernel) const {
-    *kernel = new Guard;
+  OrtStatus* CreateKernelV2(const OrtApi& /*api*/, const OrtKernelInfo* info, void** kernel) const {
+    *kernel = new Guard(Ort::ConstKernelInfo(info).GetAttribute<int64_t>(kParameter));
     return nullptr;
   }
 
   OrtStatus* ComputeV2(OrtKernelContext* raw) const {
     const Ort::KernelContext context(raw);
-    const Ort::ConstValue passed = context.GetInput(1);
-    if (const char* problem = kCheck(ViewOf(context.GetInput(0)), ViewOf(passed))) {
+    const Operand passed = Operand::Of(context.GetInput(1));
+    if (const char* problem = kCheck(Operand::Of(context.GetInput(0)), passed, parameter)) {
       return Ort::Status(problem, ORT_INVALID_ARGUMENT).release();
     }
-    Ort::UnownedValue output = context.GetOutput(0, passed.GetTensorTypeAndShapeInfo().GetShape());
-    std::ranges::copy(ViewOf(passed).bytes, static_cast<char*>(output.GetTensorMutableRawData()));
+    Ort::UnownedValue output = context.GetOutput(0, passed.dims);
+    std::ranges::copy(passed.bytes, static_cast<char*>(output.GetTensorMutableRawData()));
     return nullptr;
   }
   // NOLINTEND(readability-convert-member-functions-to-static)
+
+  int64_t parameter;
 };
+
+int64_t IntOf(const onnx::NodeProto& node, std::string_view name, int64_t fallback) {
+  const auto found = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
+  return found == node.attribute().end() ? fallback : found->i();
+}
 
 class Inserter {
  public:
@@ -120,13 +164,14 @@ class Inserter {
   void NoteIfHarmless(const onnx::NodeProto& node) {
     const std::optional<Tensor> constant = ReadConstantOp(node).value_or(std::nullopt);
     if (!constant || !IsInteger(constant->dtype)) return;
-    const TensorView view{.dtype = constant->dtype, .bytes = constant->bytes};
+    const Operand view{constant->dtype, constant->dims, constant->bytes};
     if (!HasZero(view) && !HasMinusOne(view)) harmless_.insert(node.output(0));
   }
 
   void Protect(onnx::NodeProto& node, onnx::GraphProto& graph) {
     const std::string& last = *node.input().rbegin();
-    const bool divides = node.op_type() == "Div" || node.op_type() == "Mod";
+    const bool divides =
+        node.op_type() == "Div" || (node.op_type() == "Mod" && IntOf(node, "fmod", 0) == 0);
     int code = dtypes_[last];
     if (code == 0)
       code = divides ? dtypes_[node.input(0)] : (node.input_size() - 1) * onnx::TensorProto::INT64;
@@ -136,7 +181,13 @@ class Inserter {
       return;
     onnx::NodeProto& guard = *graph.add_node();
     guard.set_domain(kDomain);
-    guard.set_op_type(divides ? kDivisor : kNotEmpty);
+    guard.set_op_type(divides ? kDivisor : kTopKRows);
+    if (!node.name().empty()) guard.set_name(node.name() + "/guard");
+    // Div of int32 is vectorized, and then wraps around.
+    const bool traps =
+        dtype == DType::kInt64 || (dtype == DType::kInt32 && node.op_type() == "Mod");
+    WriteAttr(kParameter, divides ? int64_t{traps ? 1 : 0} : IntOf(node, "axis", -1),
+              *guard.add_attribute());
     guard.add_input(node.input(0));
     guard.add_input(last);
     guard.add_output(absl::StrCat("kerf.guarded.", count_++));
@@ -182,7 +233,7 @@ OrtCustomOpDomain* GuardDomain() {
   static auto* const kGuards = [] {
     auto* domain = new Ort::CustomOpDomain(kDomain);
     domain->Add(new Guard<kDivisor, CheckDivisor>);
-    domain->Add(new Guard<kNotEmpty, CheckNotEmpty>);
+    domain->Add(new Guard<kTopKRows, CheckTopKRows>);
     return domain;
   }();
   return *kGuards;

@@ -6,6 +6,7 @@
 
 #include "backends/ort/allocator.h"
 #include "backends/ort/artifact.h"
+#include "backends/ort/errors.h"
 #include "backends/ort/guards.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
@@ -47,14 +48,32 @@ Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
   return options;
 }
 
+// ONNX Runtime has no code for that.
+bool LacksMemory(const Ort::Exception& error) {
+  return std::string_view(error.what()).find("bad_alloc") != std::string_view::npos;
+}
+
+// A graph that has loaded fails only on what it is given, whichever code its kernel chose.
+onnxStatus StatusOfRun(const Ort::Exception& error) {
+  if (LacksMemory(error)) return ONNXIFI_STATUS_NO_SYSTEM_MEMORY;
+  switch (error.GetOrtErrorCode()) {
+    case ORT_FAIL:
+    case ORT_INVALID_ARGUMENT:
+    case ORT_NOT_IMPLEMENTED:
+    case ORT_RUNTIME_EXCEPTION:
+      return ONNXIFI_STATUS_INVALID_SHAPE;
+    default:
+      return ONNXIFI_STATUS_INTERNAL_ERROR;
+  }
+}
+
 Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   try {
     return {Environment(), model.data(), model.size(), options};
   } catch (const Ort::Exception& error) {
-    const bool no_memory =
-        std::string_view(error.what()).find("bad_alloc") != std::string_view::npos;
-    throw Failure(no_memory ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
-                  error.what());
+    throw Failure(
+        LacksMemory(error) ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
+        WithoutSourceCode(error.what()));
   }
 }
 
@@ -176,9 +195,7 @@ class Session final : public provider::Runnable {
       if (limit.was_reached())
         throw Failure(ONNXIFI_STATUS_NO_SYSTEM_MEMORY,
                       "the run needs more memory than it may have");
-      throw Failure(error.GetOrtErrorCode() == ORT_INVALID_ARGUMENT ? ONNXIFI_STATUS_INVALID_SHAPE
-                                                                    : ONNXIFI_STATUS_INTERNAL_ERROR,
-                    error.what());
+      throw Failure(StatusOfRun(error), WithoutSourceCode(error.what()));
     }
   }
 
@@ -192,20 +209,61 @@ Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(model.bytes))
     throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
+  // Those are what kerf expects, and ONNX Runtime would compute with them unchecked.
+  for (onnx::ValueInfoProto& output : *proto.mutable_graph()->mutable_output()) {
+    if (output.type().has_tensor_type())
+      output.mutable_type()->mutable_tensor_type()->clear_shape();
+  }
   AddGuards(proto);
   AddGuardDomain(options);
   AddWeights(model.weights, *proto.mutable_graph(), options);
   return Open(proto.SerializeAsString(), options);
 }
 
+Ort::Session OpenArtifact(const char* folder, std::string_view model) {
+  Ort::SessionOptions options = OptionsFor(ORT_DISABLE_ALL);
+  AddGuardDomain(options);
+  options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
+  return Open(model, options);
+}
+
+// Some kernels save packed weights that they cannot load. Those then pack their own at each load.
+void DropUnloadablePacking(const char* folder) {
+  const auto loads_without = [&](const std::set<std::string>& op_types) {
+    try {
+      OpenArtifact(folder, ModelWithoutPacking(folder, op_types));
+      return true;
+    } catch (const Failure& failure) {
+      if (failure.status() == ONNXIFI_STATUS_NO_SYSTEM_MEMORY) throw;
+      return false;
+    }
+  };
+  const std::set<std::string> packing = PackingOpTypes(folder);
+  if (packing.empty() || loads_without({})) return;
+  std::set<std::string> dropped = packing;
+  for (const std::string& type : packing) {
+    dropped.erase(type);
+    if (!loads_without(dropped)) dropped.insert(type);
+  }
+  DropPacking(folder, dropped);
+}
+
 }  // namespace
 
 std::string RuntimeVersion() { return Ort::GetVersionString(); }
 
-void CheckKernels(std::string_view model) { Open(model, OptionsFor(ORT_DISABLE_ALL)); }
+void CheckKernels(std::string_view model) {
+  try {
+    Open(model, OptionsFor(ORT_DISABLE_ALL));
+  } catch (const Failure&) {
+    // That is quicker, but ONNX Runtime opens some models only once it has optimized them.
+    Open(model, OptionsFor(ORT_ENABLE_ALL));
+  }
+}
 
 std::string OutputTypes(std::string_view model) {
-  const Ort::Session session = Open(model, OptionsFor(ORT_DISABLE_ALL));
+  // It infers again after each change that it makes, and then knows more sizes, as a host does.
+  const Ort::Session session = Open(model, OptionsFor(ORT_ENABLE_ALL));
   onnx::GraphProto graph;
   for (size_t i = 0; i < session.GetOutputCount(); ++i) {
     onnx::ValueInfoProto& output = *graph.add_output();
@@ -244,14 +302,13 @@ void SaveArtifact(const Model& model, const char* folder) {
   Optimize(model, std::move(options));
   ReleaseKeptBlocks();
   SplitIntoArtifact(folder);
+  DropUnloadablePacking(folder);
+  ReleaseKeptBlocks();
 }
 
 std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,
                                                  std::span<const char* const> files) {
-  Ort::SessionOptions options = OptionsFor(ORT_DISABLE_ALL);
-  AddGuardDomain(options);
-  options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
-  auto session = std::make_unique<Session>(Open(ModelOfArtifact(folder, files), options));
+  auto session = std::make_unique<Session>(OpenArtifact(folder, ModelOfArtifact(folder, files)));
   ReleaseKeptBlocks();  // Loading packs each weight once more, only to find its saved form.
   return session;
 }

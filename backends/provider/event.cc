@@ -1,5 +1,7 @@
 #include "backends/provider/event.h"
 
+#include <utility>
+
 #include "backends/provider/provider.h"
 
 namespace kerf::provider {
@@ -46,7 +48,14 @@ std::optional<Outcome> Event::Wait(std::chrono::milliseconds limit) {
   const MutexLock lock(mutex_);
   while (!outcome_ && signalled_.wait_until(mutex_, deadline) == std::cv_status::no_timeout) {
   }
+  was_seen_ = outcome_.has_value();
   return outcome_;
+}
+
+bool Event::Rearm() {
+  const MutexLock lock(mutex_);
+  if (was_seen_) outcome_.reset();
+  return std::exchange(was_seen_, false);
 }
 
 }  // namespace kerf::provider

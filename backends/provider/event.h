@@ -29,11 +29,14 @@ class Event {
   void WhenSignalled(std::function<void()> continuation) KERF_EXCLUDES(mutex_);
   // Nothing if the time ran out first.
   std::optional<Outcome> Wait(std::chrono::milliseconds limit) KERF_EXCLUDES(mutex_);
+  // Makes it unsignalled again, but only if a Wait has returned its outcome.
+  bool Rearm() KERF_EXCLUDES(mutex_);
 
  private:
   Mutex mutex_;
   std::condition_variable_any signalled_;
   std::optional<Outcome> outcome_ KERF_GUARDED_BY(mutex_);
+  bool was_seen_ KERF_GUARDED_BY(mutex_) = false;
   std::vector<std::function<void()>> continuations_ KERF_GUARDED_BY(mutex_);
 };
 

@@ -1,6 +1,11 @@
 #include "backends/provider/graph_handle.h"
 
 namespace kerf::provider {
+namespace {
+
+constexpr size_t kKeptFailures = 64;
+
+}  // namespace
 
 void GraphHandle::SetIO(std::vector<Buffer> inputs, std::vector<Buffer> outputs) {
   auto io = std::make_shared<const IO>(std::move(inputs), std::move(outputs));
@@ -31,12 +36,14 @@ EventHandle* GraphHandle::RunNow(const std::vector<Buffer>& inputs,
     return done.release();
   }
   const MutexLock lock(mutex_);
-  const auto [entry, is_new] = failures_.try_emplace(outcome.message);
-  if (is_new) {
-    entry->second.owned_by_graph = true;
-    entry->second.event->Signal(outcome);
+  // The oldest is used again once its caller has seen it, and many others have failed since.
+  if (failures_.size() >= kKeptFailures && failures_.front().event->Rearm()) {
+    failures_.splice(failures_.end(), failures_, failures_.begin());
+  } else {
+    failures_.emplace_back().owned_by_graph = true;
   }
-  return &entry->second;
+  failures_.back().event->Signal(outcome);
+  return &failures_.back();
 }
 
 }  // namespace kerf::provider

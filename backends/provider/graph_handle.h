@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -34,8 +34,8 @@ class GraphHandle {
   std::shared_ptr<Runnable> runnable_;
   Mutex mutex_;
   std::shared_ptr<const IO> io_ KERF_GUARDED_BY(mutex_);
-  // By message, so that a run which fails again and again costs no more memory.
-  std::map<std::string, EventHandle> failures_ KERF_GUARDED_BY(mutex_);
+  // The events of failed runs, the oldest first.
+  std::list<EventHandle> failures_ KERF_GUARDED_BY(mutex_);
 };
 
 }  // namespace kerf::provider

@@ -16,15 +16,18 @@ std::string EnvironmentVariable(const char* name) {
 }
 
 std::chrono::milliseconds TimeoutFromEnvironment() {
-  constexpr double kOneYear = 365.0 * 24 * 3600;
   const std::string text = EnvironmentVariable("KERF_TIMEOUT");
-  if (text.empty()) return kDefaultTimeout;
+  return text.empty() ? kDefaultTimeout : ParseSeconds("KERF_TIMEOUT", text);
+}
+
+std::chrono::milliseconds ParseSeconds(const std::string& setting, const std::string& text) {
+  constexpr double kOneYear = 365.0 * 24 * 3600;
   double seconds = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
   const std::string_view unit(end);
   const bool in_range = seconds > 0 && seconds <= kOneYear;
   if (error != std::errc() || !in_range || !(unit.empty() || unit == "s")) {
-    throw std::invalid_argument("KERF_TIMEOUT is " + Quote(text) +
+    throw std::invalid_argument(setting + " is " + Quote(text) +
                                 ", but must be a positive number of seconds");
   }
   return std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000)));

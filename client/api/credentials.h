@@ -28,6 +28,8 @@ struct Credentials {
 inline constexpr std::chrono::seconds kDefaultTimeout(30);
 // From $KERF_TIMEOUT. Throws std::invalid_argument if it is malformed.
 std::chrono::milliseconds TimeoutFromEnvironment();
+// The same for any setting, which the error names.
+std::chrono::milliseconds ParseSeconds(const std::string& setting, const std::string& text);
 
 // Empty if it is not set.
 std::string EnvironmentVariable(const char* name);

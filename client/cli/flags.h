@@ -40,11 +40,13 @@ struct Flags {
   std::filesystem::path report;
   std::string adjust_batch = "backend";
   bool keep_edge_ops = false;
+  bool netdef_payloads = false;
 
   std::filesystem::path html;
   double require_offload = 0;
 
   std::string caffe2_python;
+  std::string ort_python;
   std::vector<std::string> feeds;
   uint64_t seed = 0;
   std::optional<double> tolerance;

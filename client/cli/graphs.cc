@@ -53,6 +53,10 @@ void PrintListing(const Listing& listing) {
       rows.push_back({"-", "-", state, "-", "-", NameOf(unready.name()), unready.name().version()});
   }
   PrintTable(std::move(rows));
+  std::set<std::string> engines;
+  for (const Listing::Graph& graph : listing.graphs())
+    engines.insert(EngineName(graph.backend(), graph.backend_version()));
+  for (const std::string& engine : engines) std::cout << "Engine: " << engine << '\n';
   for (const Listing::Unready& failed : listing.failed())
     std::cout << Printable(NameOf(failed.name())) << " failed: " << Printable(failed.error())
               << '\n';

@@ -101,6 +101,8 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
       ->check(OneOf({"all", "worthwhile"}));
   command.add_flag("--offload-lookups", flags.offload_lookups,
                    "Offload Caffe2's sparse lookups too");
+  command.add_flag("--netdef-payloads", flags.netdef_payloads,
+                   "Give backends a Caffe2 net's own ops, not ONNX");
   add("--weights-version", flags.weights_version, "TEXT",
       "Tells weight sets apart when only their metadata is sent")
       ->check(Utf8());
@@ -153,6 +155,10 @@ void AddVerifyFlags(CLI::App& command, Flags& flags) {
   command
       .add_option("--caffe2-python", flags.caffe2_python,
                   "For a Caffe2 net: a Python that has Caffe2")
+      ->type_name("PATH");
+  command
+      .add_option("--ort-python", flags.ort_python,
+                  "For an ONNX model: a Python whose ONNX Runtime is the judge")
       ->type_name("PATH");
   command
       .add_option("--feed", flags.feeds,

@@ -22,6 +22,18 @@ absl::Status RefuseLfsPointer(const std::filesystem::path& path) {
                  Quote(path.string()));
 }
 
+absl::Status RefuseOrtFormat(const std::filesystem::path& path) {
+  constexpr std::string_view kIdentifier = "ORTM";  // A FlatBuffer has it after the root's offset.
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) ||
+      ReadRange(path, 4, kIdentifier.size()).value_or("") != kIdentifier)
+    return absl::OkStatus();
+  return Invalid(
+      "%s is in ONNX Runtime's own .ort format, which kerf cannot read; give the ONNX model that "
+      "it was converted from",
+      Quote(path.string()));
+}
+
 absl::StatusOr<std::string> ReadUsersFile(const std::filesystem::path& path) {
   KERF_RETURN_IF_ERROR(RefuseLfsPointer(path));
   return ReadFile(path);
@@ -33,9 +45,10 @@ absl::StatusOr<caffe2::Encoding> EncodingOf(const std::filesystem::path& path) {
   if (extension == ".pbtxt" || extension == ".prototxt" || extension == ".pb_txt") {
     return caffe2::Encoding::kText;
   }
+  KERF_RETURN_IF_ERROR(RefuseOrtFormat(path));
   return Invalid(
       "%s must be named .onnx for an ONNX model, or .pb or .pbtxt for a Caffe2 net in binary or "
-      "text",
+      "text; a model in another format must be exported to ONNX, not renamed",
       Quote(path.string()));
 }
 
@@ -44,6 +57,7 @@ absl::StatusOr<caffe2::NetDef> ReadNet(const std::filesystem::path& path) {
   KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadUsersFile(path));
   absl::StatusOr<caffe2::NetDef> net = caffe2::ParseNetDef(bytes, encoding);
   if (net.ok()) return net;
+  KERF_RETURN_IF_ERROR(RefuseOrtFormat(path));
   if (absl::IsUnimplemented(net.status()))
     return Invalid("%s is %s", Quote(path.string()), net.status().message());
   return Invalid(

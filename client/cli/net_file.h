@@ -10,6 +10,7 @@ namespace kerf::cli {
 
 // Fails on a regular file that Git LFS has left in place of the real one.
 absl::Status RefuseLfsPointer(const std::filesystem::path& path);
+absl::Status RefuseOrtFormat(const std::filesystem::path& path);
 // The same, and then its contents.
 absl::StatusOr<std::string> ReadUsersFile(const std::filesystem::path& path);
 

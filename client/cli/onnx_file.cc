@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <fstream>
+#include <ranges>
 
 #include "base/digest.h"
 #include "base/limits.h"
@@ -10,6 +11,7 @@
 #include "base/text.h"
 #include "client/cli/external_data.h"
 #include "client/cli/net_file.h"
+#include "client/cli/sparse_weights.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
@@ -37,8 +39,50 @@ absl::Status Parse(const fs::path& path, onnx::ModelProto& model) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream) return absl::ErrnoToStatus(errno, "cannot read " + Quote(path.string()));
   if (model.ParseFromIstream(&stream) && model.has_graph()) return absl::OkStatus();
+  KERF_RETURN_IF_ERROR(RefuseOrtFormat(path));
   return Invalid("%s is not an ONNX model, or it is cut short or nested more than %d deep",
                  Quote(path.string()), kMaxNesting);
+}
+
+OnnxFile::Input Declared(const onnx::TypeProto::Tensor& type) {
+  OnnxFile::Input input{.is_strings = type.elem_type() == onnx::TensorProto::STRING};
+  if (!type.has_shape()) return input;
+  std::vector<OnnxFile::Dimension>& dims = input.dims.emplace();
+  for (const auto& dim : type.shape().dim()) {
+    const bool constant = dim.has_dim_value() && dim.dim_value() >= 0;
+    dims.push_back({constant ? std::optional(dim.dim_value()) : std::nullopt, dim.dim_param()});
+  }
+  return input;
+}
+
+std::vector<std::string> VocabularyOf(const onnx::GraphProto& graph) {
+  constexpr size_t kMostFromOneOp = 16;
+  std::vector<std::string> words;
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) {
+      const std::string& name = attribute.name();
+      if (name != "cats_strings" && name != "keys_strings" && name != "pool_strings") continue;
+      std::ranges::copy_if(attribute.strings() | std::views::take(kMostFromOneOp),
+                           std::back_inserter(words), IsValidName);
+    }
+  }
+  return words;
+}
+
+onnx::TensorProto Marked(const onnx::TensorProto& tensor,
+                         const google::protobuf::RepeatedField<int64_t>& dims,
+                         const std::string& digest) {
+  onnx::TensorProto marked;
+  if (tensor.has_name()) marked.set_name(tensor.name());
+  marked.set_data_type(tensor.data_type());
+  *marked.mutable_dims() = dims;
+  marked.add_metadata_props()->set_key(kDigestKey);
+  marked.mutable_metadata_props(0)->set_value(digest);
+  return marked;
+}
+
+bool HasNumbers(const onnx::SparseTensorProto& sparse) {
+  return DTypeFromOnnx(sparse.values().data_type()).has_value();
 }
 
 absl::Status AppendAligned(const std::vector<WeightReader>& weights, PendingFile& file) {
@@ -60,6 +104,16 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
     file->initializers_.emplace(tensor.name());
   for (const auto& sparse : model.graph().sparse_initializer())
     file->initializers_.emplace(sparse.values().name());
+  for (const onnx::ValueInfoProto& input : model.graph().input())
+    file->inputs_[input.name()] = Declared(input.type().tensor_type());
+  file->vocabulary_ = VocabularyOf(model.graph());
+  ForEachTensor(model, [&](const onnx::TensorProto& tensor) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location" && IsExternal(tensor))
+        file->data_files_.insert(path.parent_path() / entry.value());
+    }
+    return absl::OkStatus();
+  }).IgnoreError();
   absl::Status status = file->TakeOutWeights(*model.mutable_graph());
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     for (onnx::NodeProto& node : *function.mutable_node())
@@ -77,10 +131,52 @@ absl::Status OnnxFile::TakeOutWeights(onnx::GraphProto& graph) {
     KERF_RETURN_IF_ERROR(Within(context, TakeOut(tensor)));
   }
   for (onnx::NodeProto& node : *graph.mutable_node()) KERF_RETURN_IF_ERROR(TakeOutWeights(node));
+  return TakeOutSparse(graph);
+}
+
+absl::Status OnnxFile::TakeOutSparse(onnx::GraphProto& graph) {
+  for (onnx::SparseTensorProto& sparse : *graph.mutable_sparse_initializer()) {
+    if (!HasNumbers(sparse)) continue;
+    const std::string name = sparse.values().name();
+    KERF_RETURN_IF_ERROR(
+        Within("weight " + Quote(name), TakeOut(sparse, *graph.add_initializer())));
+    if (initializers_.contains(name)) sparse_[name] = sparse.SerializeAsString();
+  }
+  google::protobuf::erase_if(*graph.mutable_sparse_initializer(), HasNumbers);
   return absl::OkStatus();
 }
 
+absl::Status OnnxFile::TakeOut(onnx::SparseTensorProto& sparse, onnx::TensorProto& marked) {
+  KERF_RETURN_IF_ERROR(ForEachTensor(sparse, std::bind_front(&OnnxFile::BringIn, this)));
+  KERF_ASSIGN_OR_RETURN(const WeightReader reader, ReadAsDense(sparse));
+  // A small file can declare any size, and hashing takes as long as that is.
+  if (const int64_t limit = Limits().weight_bytes; std::cmp_greater(reader.size, limit))
+    return Invalid("it has %d bytes when dense; the limit is %d", reader.size, limit);
+  KERF_ASSIGN_OR_RETURN(const std::string digest, digests_ ? Keep(reader) : "");
+  marked = Marked(sparse.values(), sparse.dims(), digest);
+  return absl::OkStatus();
+}
+
+void OnnxFile::PutSparseBack(onnx::GraphProto& graph) const {
+  google::protobuf::erase_if(*graph.mutable_initializer(), [&](const onnx::TensorProto& tensor) {
+    const auto sparse = sparse_.find(tensor.name());
+    return sparse != sparse_.end() &&
+           graph.add_sparse_initializer()->ParseFromString(sparse->second);
+  });
+}
+
 absl::Status OnnxFile::TakeOutWeights(onnx::NodeProto& node) {
+  if (IsConstantOp(node) && node.attribute(0).has_sparse_tensor() &&
+      HasNumbers(node.attribute(0).sparse_tensor())) {
+    onnx::AttributeProto& attribute = *node.mutable_attribute(0);
+    KERF_RETURN_IF_ERROR(
+        Within("weight " + Quote(node.output(0)),
+               TakeOut(*attribute.mutable_sparse_tensor(), *attribute.mutable_t())));
+    attribute.clear_sparse_tensor();
+    attribute.set_name("value");
+    attribute.set_type(onnx::AttributeProto::TENSOR);
+    return absl::OkStatus();
+  }
   if (onnx::TensorProto* value = ConstantValue(node))
     return Within("weight " + Quote(node.output(0)), TakeOut(*value));
   for (onnx::GraphProto* graph : SubgraphsOf(node)) KERF_RETURN_IF_ERROR(TakeOutWeights(*graph));
@@ -95,12 +191,7 @@ absl::Status OnnxFile::TakeOut(onnx::TensorProto& tensor) {
   if (digests_) {
     KERF_ASSIGN_OR_RETURN(digest, Keep(tensor));
   }
-  onnx::TensorProto marked;
-  if (tensor.has_name()) marked.set_name(tensor.name());
-  marked.set_data_type(tensor.data_type());
-  *marked.mutable_dims() = tensor.dims();
-  marked.add_metadata_props()->set_key(kDigestKey);
-  marked.mutable_metadata_props(0)->set_value(digest);
+  onnx::TensorProto marked = Marked(tensor, tensor.dims(), digest);
   tensor.Swap(&marked);
   return absl::OkStatus();
 }
@@ -109,12 +200,17 @@ absl::StatusOr<std::string> OnnxFile::Keep(const onnx::TensorProto& tensor) {
   WeightReader reader;
   if (IsExternal(tensor)) {
     KERF_ASSIGN_OR_RETURN(const ExternalRange range, LocateExternal(tensor, path_));
-    data_files_.insert(range.file);
     reader = range.reader();
   } else {
     KERF_ASSIGN_OR_RETURN(Tensor contents, ReadTensor(tensor));
     reader = WeightReader::Of(embedded_.emplace_back(std::move(contents.bytes)));
   }
+  KERF_ASSIGN_OR_RETURN(std::string digest, Keep(reader));
+  if (IsExternal(tensor)) external_.insert(digest);
+  return digest;
+}
+
+absl::StatusOr<std::string> OnnxFile::Keep(const WeightReader& reader) {
   Hasher hasher;
   KERF_RETURN_IF_ERROR(reader.ForEachPiece([&](const std::string& piece) {
     hasher.Append(piece);
@@ -122,7 +218,6 @@ absl::StatusOr<std::string> OnnxFile::Keep(const onnx::TensorProto& tensor) {
   }));
   std::string digest = hasher.Finish().hex();
   weights_.try_emplace(digest, reader);
-  if (IsExternal(tensor)) external_.insert(digest);
   return digest;
 }
 
@@ -135,7 +230,6 @@ absl::Status OnnxFile::BringIn(onnx::TensorProto& tensor) {
       return Invalid("its attributes and sparse tensors pass the limit of %d MiB",
                      kMaxMessageBytes >> 20);
     }
-    data_files_.insert(range->file);
     KERF_ASSIGN_OR_RETURN(*tensor.mutable_raw_data(),
                           ReadRange(range->file, range->offset, range->size));
   }
@@ -150,6 +244,7 @@ absl::StatusOr<std::vector<OutputFile>> OnnxFile::FilesFor(const std::string& th
   onnx::ModelProto model;
   if (!model.ParseFromString(thin) || !model.has_graph())
     return absl::InternalError("the server returned no ONNX model");
+  PutSparseBack(*model.mutable_graph());
   std::vector<std::pair<onnx::TensorProto*, std::string>> marked;
   uint64_t external_bytes = 0;
   KERF_RETURN_IF_ERROR(ForEachTensor(model, [&](onnx::TensorProto& tensor) {
@@ -181,12 +276,6 @@ absl::StatusOr<std::vector<OutputFile>> OnnxFile::FilesFor(const std::string& th
     files.push_back(
         {.path = data, .append_rest = std::bind_front(AppendAligned, std::move(outside))});
   files.push_back({out, model.SerializeAsString()});
-  for (const OutputFile& file : files) {
-    if (std::error_code error; data_files_.contains(fs::weakly_canonical(file.path, error))) {
-      return Invalid("writing %s would replace the source's external data; choose another -o",
-                     Quote(file.path.string()));
-    }
-  }
   return files;
 }
 

@@ -2,7 +2,9 @@
 
 #include <deque>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,6 +15,7 @@
 namespace onnx {
 class GraphProto;
 class NodeProto;
+class SparseTensorProto;
 class TensorProto;
 }  // namespace onnx
 
@@ -22,6 +25,15 @@ namespace kerf::cli {
 // that are external data stay on disk.
 class OnnxFile {
  public:
+  struct Dimension {
+    std::optional<int64_t> size;
+    std::string name;
+  };
+  struct Input {
+    bool is_strings = false;
+    std::optional<std::vector<Dimension>> dims;
+  };
+
   // Without `digests`, keeps no weight, and does not look for those that are external data.
   static absl::StatusOr<std::unique_ptr<OnnxFile>> Open(const std::filesystem::path& path,
                                                         bool digests);
@@ -31,6 +43,12 @@ class OnnxFile {
   const WeightReaders& weights() const { return weights_; }
   // The names of the main graph's.
   const std::set<std::string>& initializers() const { return initializers_; }
+  // As the model declares them, by name.
+  const std::map<std::string, Input, std::less<>>& inputs() const { return inputs_; }
+  // Some of the strings that its ops look for.
+  const std::vector<std::string>& vocabulary() const { return vocabulary_; }
+  // Those that its external data is in.
+  const std::set<std::filesystem::path>& data_files() const { return data_files_; }
 
   // The files that hold `thin`, a model that the service returned, with its marked weights put
   // back. They must not outlive this.
@@ -43,7 +61,12 @@ class OnnxFile {
   absl::Status TakeOutWeights(onnx::GraphProto& graph);
   absl::Status TakeOutWeights(onnx::NodeProto& node);
   absl::Status TakeOut(onnx::TensorProto& tensor);
-  // Returns its digest.
+  absl::Status TakeOutSparse(onnx::GraphProto& graph);
+  // Leaves `marked` as a dense tensor with a digest mark.
+  absl::Status TakeOut(onnx::SparseTensorProto& sparse, onnx::TensorProto& marked);
+  void PutSparseBack(onnx::GraphProto& graph) const;
+  // Both return its digest.
+  absl::StatusOr<std::string> Keep(const WeightReader& reader);
   absl::StatusOr<std::string> Keep(const onnx::TensorProto& tensor);
   absl::Status BringIn(onnx::TensorProto& tensor);
 
@@ -52,6 +75,10 @@ class OnnxFile {
   std::string model_;
   WeightReaders weights_;
   std::set<std::string> initializers_;
+  std::map<std::string, Input, std::less<>> inputs_;
+  std::vector<std::string> vocabulary_;
+  // The main graph's sparse initializers, serialized, by name.
+  std::map<std::string, std::string> sparse_;
   std::deque<std::string> embedded_;  // What the readers of embedded weights point to.
   std::set<std::string> external_;    // The digests of the others.
   std::set<std::filesystem::path> data_files_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/interrupt.h"
+#include "client/cli/overwrite.h"
 #include "client/cli/progress.h"
 #include "core/caffe2/netdef_io.h"
 #include "google/protobuf/json/json.h"
@@ -62,8 +64,8 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   return absl::OkStatus();
 }
 
-absl::Status WriteDumps(const std::filesystem::path& folder,
-                        const v1::TransformResponse& response) {
+absl::Status WriteDumps(const Flags& flags, const v1::TransformResponse& response) {
+  const fs::path& folder = flags.debug;
   if (folder.empty()) return absl::OkStatus();
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -77,6 +79,9 @@ absl::Status WriteDumps(const std::filesystem::path& folder,
     KERF_ASSIGN_OR_RETURN(files.emplace_back(folder / "6-net.pbtxt").contents,
                           SerializeNetDef(net, caffe2::Encoding::kText));
   }
+  std::vector<fs::path> paths;
+  for (const OutputFile& file : files) paths.push_back(file.path);
+  KERF_RETURN_IF_ERROR(RefuseOverwrite(paths, InputsOf(flags)));
   return WriteFiles(files);
 }
 
@@ -132,6 +137,17 @@ std::string FormatPositions(std::span<const int> positions) {
     if (last > first) absl::StrAppend(&text, "-", positions[last]);
   }
   return text;
+}
+
+std::string EngineName(const std::string& backend, const std::string& version) {
+  return Printable(version.empty() ? backend : absl::StrCat(backend, " (", version, ")"));
+}
+
+std::string EnginesOf(const v1::Report& report) {
+  std::set<std::string> engines;
+  for (const v1::Report::Partition& partition : report.partitions())
+    engines.insert(EngineName(partition.backend(), partition.backend_version()));
+  return absl::StrJoin(engines, " and ");
 }
 
 void PrintTable(std::vector<std::vector<std::string>> rows) {

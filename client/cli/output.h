@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/files.h"
+#include "client/cli/flags.h"
 
 namespace google::protobuf {
 class Message;
@@ -34,8 +35,8 @@ absl::Status CheckWritable(const std::filesystem::path& path);
 // No file appears before all are written in full.
 absl::Status WriteFiles(const std::vector<OutputFile>& files);
 
-// Writes the response's dumps, and its net as text, into the folder. Does nothing without one.
-absl::Status WriteDumps(const std::filesystem::path& folder, const v1::TransformResponse& response);
+// Writes the response's dumps, and its net as text, into the --debug folder, if there is one.
+absl::Status WriteDumps(const Flags& flags, const v1::TransformResponse& response);
 
 // With the protos' own field names, and with every field.
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
@@ -49,6 +50,11 @@ std::string KindName(int kind);
 std::string FormatBounds(const v1::TensorBounds& bounds);
 // "3,7-9", as --block takes them. They must be ascending.
 std::string FormatPositions(std::span<const int> positions);
+
+// "ort (onnxruntime-1.24.2)"
+std::string EngineName(const std::string& backend, const std::string& version);
+// Those of the partitions, each once.
+std::string EnginesOf(const v1::Report& report);
 
 // To stdout, in aligned columns. Cells are made printable.
 void PrintTable(std::vector<std::vector<std::string>> rows);

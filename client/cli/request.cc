@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
+#include "client/cli/overwrite.h"
 #include "client/cli/progress.h"
 #include "client/cli/spec.h"
 #include "core/caffe2/import.h"
@@ -145,6 +146,7 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text) {
   v1::TensorBounds hint;
   hint.set_name(text.substr(0, equals));
   hint.set_dtype(absl::StripAsciiWhitespace(parts.second));
+  if (hint.dtype() == "string") hint.clear_dtype();  // Only an ONNX model has those, and says so.
   if (!hint.dtype().empty() && !DTypeNamed(hint.dtype()))
     return Invalid("%s is not a dtype, such as int64%s", Quote(hint.dtype()),
                    DidYouMean(hint.dtype(), AllDTypes() | std::views::transform(&DTypeInfo::name)));
@@ -193,6 +195,9 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   }
   KERF_RETURN_IF_ERROR(AddHints(flags, request));
   KERF_RETURN_IF_ERROR(IsOnnxPath(flags.net) ? AddOnnxModel(flags, job) : AddCaffe2Net(flags, job));
+  job.input_files = InputsOf(flags);
+  if (job.onnx) std::ranges::copy(job.onnx->data_files(), std::back_inserter(job.input_files));
+  KERF_RETURN_IF_ERROR(RefuseOverwrite(OutputsOf(flags), job.input_files));
   for (const std::string& text : flags.dims) {
     KERF_ASSIGN_OR_RETURN(const auto dim, ParseDimFlag(text));
     (*request.mutable_dim_bounds())[dim.first] = dim.second;
@@ -214,6 +219,7 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   request.set_adjust_batch_ops(flags.adjust_batch == "ops");
   request.set_hold_weights(!flags.out_weights.empty());
   request.set_keep_edge_ops(flags.keep_edge_ops);
+  request.set_netdef_payloads(flags.netdef_payloads);
   request.set_debug(!flags.debug.empty());
   return job;
 }

@@ -29,9 +29,12 @@ struct Job {
   caffe2::NetDef init_net;
   // The weights whose values the init net holds, by name.
   std::map<std::string, Tensor> weights;
+  // All that no output may replace.
+  std::vector<std::filesystem::path> input_files;
 };
 
-// Reads the net, the spec and the init net. Flags override the spec, and both the init net.
+// Reads the net, the spec and the init net. Flags override the spec, and both the init net. Fails
+// if an output that the flags name would replace an input.
 absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal);
 
 }  // namespace kerf::cli

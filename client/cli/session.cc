@@ -46,7 +46,7 @@ absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::Transf
                                           const Flags& flags, const std::string& activity) {
   const Progress progress(activity);
   KERF_ASSIGN_OR_RETURN(v1::TransformResponse response, client.Transform(request));
-  if (request.debug()) KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, response));
+  if (request.debug()) KERF_RETURN_IF_ERROR(WriteDumps(flags, response));
   return response;
 }
 

@@ -1,14 +1,14 @@
 #include <iostream>
 
 #include "absl/strings/str_join.h"
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
-#include "client/cli/progress.h"
-#include "client/cli/request.h"
-#include "client/cli/session.h"
+#include "client/cli/overwrite.h"
+#include "client/cli/uncompilable.h"
 #include "core/caffe2/init_net.h"
 #include "server/embedded.h"
 
@@ -46,45 +46,11 @@ void PrintSummary(const v1::Report& report) {
     std::cout << "  partition " << partition.position()
               << " changed: " << Printable(absl::StrJoin(partition.changed(), ", ")) << '\n';
   }
+  if (report.partitions_size() > 0) std::cout << "  engine: " << EnginesOf(report) << '\n';
   PrintHostOps(report);
 }
 
-// Returns whether the version is ready.
-absl::StatusOr<bool> Finish(const Job& job, const Client& client,
-                            const v1::TransformResponse& response, bool finish_on_upload) {
-  v1::FinishTransformRequest request;
-  request.set_model_id(response.report().model_id());
-  request.set_pending_id(response.pending_id());
-  request.set_finish_on_upload(finish_on_upload);
-  const Progress progress("compiling");
-  KERF_ASSIGN_OR_RETURN(const v1::FinishTransformResponse finished,
-                        client.FinishTransform(request, AffinityOf(job, response.report())));
-  return finished.missing_sha256().empty();
-}
-
-absl::StatusOr<Upload> UploadAndFinish(const Flags& flags, const Job& job, const Client& client,
-                                       const v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(Upload upload, UploadHeldWeights(client, job, response.report()));
-  if (response.pending_id().empty()) {
-    // A kerfd of the first release has no pending versions, and compiles at a second transform.
-    if (upload.sent_bytes > 0)
-      KERF_RETURN_IF_ERROR(Ask(client, job.request, flags, "compiling").status());
-    return upload;
-  }
-  KERF_ASSIGN_OR_RETURN(bool ready, Finish(job, client, response, /*finish_on_upload=*/false));
-  if (ready) return upload;
-  // A compile may find weights damaged that the store seemed to have.
-  KERF_ASSIGN_OR_RETURN(const Upload again, UploadHeldWeights(client, job, response.report()));
-  upload.sent_bytes += again.sent_bytes;
-  KERF_ASSIGN_OR_RETURN(ready, Finish(job, client, response, /*finish_on_upload=*/true));
-  if (!ready) PrintWarning("the version is pending until the rest of its weights are uploaded");
-  return upload;
-}
-
-absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& client,
-                             const v1::TransformResponse& response) {
-  const v1::Report& report = response.report();
-  KERF_ASSIGN_OR_RETURN(const Upload upload, UploadAndFinish(flags, job, client, response));
+absl::Status PrintHeldWeights(const Flags& flags, const v1::Report& report, const Upload& upload) {
   std::string place = "kerfd at " + Printable(flags.server);
   if (flags.server.empty()) {
     KERF_ASSIGN_OR_RETURN(const std::filesystem::path store, EmbeddedServer::DefaultStore());
@@ -98,21 +64,18 @@ absl::Status HandOverWeights(const Flags& flags, const Job& job, const Client& c
 
 absl::Status CheckOutputNames(const Flags& flags) {
   const bool onnx = IsOnnxPath(flags.net);
+  if (!onnx) KERF_RETURN_IF_ERROR(EncodingOf(flags.net).status());
   if (onnx != IsOnnxPath(flags.out)) {
     return Invalid("cannot write %s: %s", Quote(flags.out.string()),
                    onnx ? "a thin ONNX model must be named .onnx"
                         : "the result is a Caffe2 net, .pb or .pbtxt; 'kerf convert' writes ONNX");
-  }
-  if (std::error_code error; onnx && std::filesystem::equivalent(flags.net, flags.out, error)) {
-    return Invalid("the thin model would replace %s, and so its weights; choose another -o",
-                   Quote(flags.net.string()));
   }
   if (!onnx) KERF_RETURN_IF_ERROR(EncodingOf(flags.out).status());
   return flags.out_weights.empty() ? absl::OkStatus() : EncodingOf(flags.out_weights).status();
 }
 
 absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const std::string& bytes,
-                                                    Job& job) {
+                                                    const caffe2::NetDef& init_net) {
   std::vector<OutputFile> files;
   KERF_ASSIGN_OR_RETURN(const caffe2::Encoding encoding, EncodingOf(flags.out));
   if (encoding == caffe2::Encoding::kBinary && flags.out_weights.empty())
@@ -121,10 +84,37 @@ absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const st
                         caffe2::ParseNetDef(bytes, caffe2::Encoding::kBinary));
   KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out).contents, EncodeNet(net, flags.out));
   if (flags.out_weights.empty()) return files;
-  PruneInitNet(job.init_net, BlobsNeededBy(net));
+  caffe2::NetDef rest = init_net;  // A second deploy may leave the host more.
+  PruneInitNet(rest, BlobsNeededBy(net));
   KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.out_weights).contents,
-                        EncodeNet(job.init_net, flags.out_weights));
+                        EncodeNet(rest, flags.out_weights));
   return files;
+}
+
+using Prepare = std::function<absl::Status(const v1::TransformResponse&)>;
+
+// After `failure`, a compile's. Returns that if it cannot be put down to some of the ops.
+absl::StatusOr<Deployed> DeployAllThatCompiles(const Flags& flags, const Job& job,
+                                               const Client& client, const Prepare& prepare,
+                                               const absl::Status& failure) {
+  // Its last trial leaves the weights and the artifacts that the real model then finds.
+  const ScratchModel scratch(client, "trial");
+  const std::set<int> culprits =
+      FindUncompilableOps(flags, job, client, scratch).value_or(std::set<int>());
+  if (culprits.empty()) return failure;
+  v1::TransformRequest request = job.request;
+  for (const int position : culprits) Block(position, request);
+  KERF_ASSIGN_OR_RETURN(Deployed deployed, Deploy(flags, job, client, request, prepare));
+  v1::Report& report = *deployed.response.mutable_report();
+  for (v1::Report::HostOp& op : *report.mutable_host_ops()) {
+    if (culprits.contains(op.net_pos()))
+      op.set_reason("the backend takes it, but cannot compile it");
+  }
+  report.add_warnings(absl::StrCat("the backend cannot compile ", Count(std::ssize(culprits), "op"),
+                                   " that it takes, so the host runs that; --block ",
+                                   FormatPositions(std::vector(culprits.begin(), culprits.end())),
+                                   " saves the search next time"));
+  return deployed;
 }
 
 }  // namespace
@@ -132,22 +122,30 @@ absl::StatusOr<std::vector<OutputFile>> Caffe2Files(const Flags& flags, const st
 absl::Status Transform(const Flags& flags) {
   KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
-  KERF_RETURN_IF_ERROR(WriteDumps(flags.debug, {}));  // Its folder may be the others' too.
+  KERF_RETURN_IF_ERROR(WriteDumps(flags, {}));  // Its folder may be the others' too.
   // A name moves before the files are written, so it must not move for files that cannot be.
   for (const std::filesystem::path& path : {flags.out, flags.out_weights, flags.report}) {
     if (!path.empty()) KERF_RETURN_IF_ERROR(CheckWritable(path));
   }
   job.request.set_finish_explicitly(job.onnx || job.request.hold_weights());
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
-  KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
-  KERF_ASSIGN_OR_RETURN(std::vector<OutputFile> files,
-                        job.onnx ? job.onnx->FilesFor(response.onnx_model(), flags.out)
-                                 : Caffe2Files(flags, response.caffe2_net(), job));
-  if (response.report().held_weights_size() > 0) {
-    KERF_RETURN_IF_ERROR(HandOverWeights(flags, job, *client, response));
-  } else if (job.request.finish_explicitly() && !response.pending_id().empty()) {
-    KERF_RETURN_IF_ERROR(Finish(job, *client, response, /*finish_on_upload=*/true).status());
-  }
+  std::vector<OutputFile> files;
+  const Prepare prepare = [&](const v1::TransformResponse& response) {
+    KERF_ASSIGN_OR_RETURN(files, job.onnx
+                                     ? job.onnx->FilesFor(response.onnx_model(), flags.out)
+                                     : Caffe2Files(flags, response.caffe2_net(), job.init_net));
+    std::vector<std::filesystem::path> paths;
+    for (const OutputFile& file : files) paths.push_back(file.path);
+    if (!flags.report.empty()) paths.push_back(flags.report);
+    return RefuseOverwrite(paths, job.input_files);
+  };
+  absl::StatusOr<Deployed> deployed = Deploy(flags, job, *client, job.request, prepare);
+  if (reason::Of(deployed.status()) == reason::kCompileFailed)
+    deployed = DeployAllThatCompiles(flags, job, *client, prepare, deployed.status());
+  KERF_RETURN_IF_ERROR(deployed.status());
+  const v1::TransformResponse& response = deployed->response;
+  if (response.report().held_weights_size() > 0)
+    KERF_RETURN_IF_ERROR(PrintHeldWeights(flags, response.report(), deployed->upload));
   if (!flags.report.empty()) {
     KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.report).contents, ToJson(response.report()));
   }

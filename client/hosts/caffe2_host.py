@@ -32,6 +32,7 @@ def fetch(name: str, file: str) -> dict[str, Any]:
 
 
 def work(job: dict[str, Any]) -> None:
+    Path(job["runtime"]).write_text("Caffe2")
     init_net, net = read_net(job["init_net"]), read_net(job["net"])
     # Random fills must give both nets the same weights.
     for position, op in enumerate(init_net.op):

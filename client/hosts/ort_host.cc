@@ -19,8 +19,21 @@ void Write(const std::string& path, std::string_view bytes) {
     throw std::runtime_error("cannot write " + path);
 }
 
+std::vector<const char*> Pointers(const std::vector<std::string>& names) {
+  std::vector<const char*> pointers(names.size());
+  std::ranges::transform(names, pointers.begin(), &std::string::c_str);
+  return pointers;
+}
+
 Ort::Value ReadTensor(const Json& entry) {
   const std::vector<int64_t> dims = entry.at("dims");
+  if (entry.contains("strings")) {
+    Ort::Value value = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), dims.data(),
+                                                dims.size(), ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
+    const std::vector<std::string> strings = entry.at("strings");
+    value.FillStringTensor(Pointers(strings).data(), strings.size());
+    return value;
+  }
   const DType dtype = DTypeNamed(entry.at("dtype").get<std::string>()).value_or(DType::kUInt8);
   Ort::Value value =
       Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), dims.data(), dims.size(),
@@ -62,16 +75,13 @@ void WriteValue(const Ort::Value& value, const std::string& name, const std::str
                   {"file", file}});
 }
 
-std::vector<const char*> Pointers(const std::vector<std::string>& names) {
-  std::vector<const char*> pointers(names.size());
-  std::ranges::transform(names, pointers.begin(), &std::string::c_str);
-  return pointers;
-}
-
 void Work(const Json& job) {
   const Ort::Env environment(ORT_LOGGING_LEVEL_FATAL);
   Ort::SessionOptions options;
-  options.SetIntraOpNumThreads(1);  // Idle threads would spin while kerfd works.
+  Write(job.at("runtime"), "onnxruntime-" + Ort::GetVersionString());
+  const bool vary = job.at("vary");
+  options.SetIntraOpNumThreads(vary ? 2 : 1);  // Idle threads would spin while kerfd works.
+  if (vary) options.DisableCpuMemArena();
   options.RegisterCustomOpsLibrary(job.at("library").get<std::string>().c_str());
   Ort::Session session(environment, job.at("net").get<std::string>().c_str(), options);
   const std::vector<std::string> output_names = session.GetOutputNames();

@@ -24,10 +24,14 @@ transport::RemoteGraph Acquire(Ort::ConstKernelInfo info) {
   const Ort::Value payload =
       info.GetTensorAttribute(onnx_op::kPayload, Ort::AllocatorWithDefaultOptions());
   const Ort::KeyValuePairs entries = info.GetConfigEntries();
-  const char* server = entries.GetValue("kerf.server");
-  return {transport::Settings::FromEnvironment(server == nullptr ? "" : server),
+  const auto entry = [&](const char* key) {
+    const char* value = entries.GetValue(key);
+    return value == nullptr ? "" : value;
+  };
+  return {transport::Settings::FromEnvironment(entry("kerf.server")),
           BytesOf(payload.GetConst()),
-          {}};
+          {},
+          transport::RunTimeout(entry("kerf.run_timeout"))};
 }
 
 class Kernel {

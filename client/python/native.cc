@@ -43,13 +43,17 @@ void Run(Handle& handle, const Settings& settings, const ModelVersion& model,
   for (const Array& array : arrays) inputs.push_back(ViewOf(array));
   const std::string affinity = PercentEncode(model.name.substr(0, model.name.rfind(':')));
   std::string response;
-  Retry(settings, [&] {
-    const std::shared_ptr<Connection> connection = SharedConnection(settings);
-    handle.store(connection);
-    Call call(connection, "/inference.GRPCInferenceService/ModelInfer", affinity);
-    call.Send(EncodeInfer(model, inputs), /*last=*/true);
-    response = call.Finish();
-  });
+  const Deadline deadline = RunTimeout().FromNow();
+  Retry(
+      settings,
+      [&] {
+        const std::shared_ptr<Connection> connection = SharedConnection(settings, deadline);
+        handle.store(connection);
+        Call call(connection, "/inference.GRPCInferenceService/ModelInfer", affinity);
+        call.Send(EncodeInfer(model, inputs), /*last=*/true);
+        response = call.Finish(deadline);
+      },
+      deadline);
   DecodeInfer(response, [&](const TensorView& output) {
     const std::string name(output.name);
     const std::string dtype(Info(output.dtype).name);

@@ -22,9 +22,9 @@ bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
 
-Connection::Connection(const Settings& settings)
+Connection::Connection(const Settings& settings, Deadline deadline)
     : timeout_(settings.timeout),
-      socket_(Connect(settings)),
+      socket_(Connect(settings, deadline)),
       wake_up_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
       session_(IsUnixAddress(settings.address) ? "localhost" : settings.address,
                settings.credentials),
@@ -67,12 +67,16 @@ void Connection::CheckAlive(Clock::time_point since) {
   }
 }
 
-void Connection::Wait(Clock::time_point since) {
+void Connection::Wait(Clock::time_point since, Deadline deadline) {
   CheckAlive(since);
+  const Clock::time_point now = Clock::now();
+  if (now >= deadline) throw DeadlinePassed();
+  const milliseconds left =
+      std::chrono::ceil<milliseconds>(std::min<Clock::duration>(deadline - now, kMaxPollInterval));
   if (polling_) {
-    progress_.wait(mutex_);
+    progress_.wait_for(mutex_, left);
   } else {
-    Poll(std::clamp(timeout_ / 4, milliseconds(1), kMaxPollInterval));
+    Poll(std::clamp(timeout_ / 4, milliseconds(1), left));
   }
 }
 
@@ -172,14 +176,14 @@ void Call::Send(Outgoing message, bool last) {
   connection_->Write();
 }
 
-std::string Call::Receive() {
+std::string Call::Receive(Deadline deadline) {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
   Response& response = connection_->session_.stream(id_).response;
   while (true) {
     if (std::optional<std::string> message = response.TakeMessage()) return *std::move(message);
     if (response.ended()) throw response.Failure();
-    connection_->Wait(since);
+    connection_->Wait(since, deadline);
   }
 }
 
@@ -193,11 +197,11 @@ std::optional<std::string> Call::TryReceive() {
   return std::nullopt;
 }
 
-std::string Call::Finish() {
+std::string Call::Finish(Deadline deadline) {
   const auto since = Connection::Clock::now();
   const MutexLock lock(connection_->mutex_);
   Response& response = connection_->session_.stream(id_).response;
-  while (!response.ended()) connection_->Wait(since);
+  while (!response.ended()) connection_->Wait(since, deadline);
   return response.TakeOnlyMessage();
 }
 

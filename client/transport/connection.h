@@ -20,7 +20,7 @@ namespace kerf::transport {
 // waiting reads the socket for all of them, so a lone call involves no second thread.
 class Connection {
  public:
-  explicit Connection(const Settings& settings);
+  explicit Connection(const Settings& settings, Deadline deadline = kNoDeadline);
 
   // Whether a new call could go through.
   bool IsUsable() KERF_EXCLUDES(mutex_);
@@ -36,8 +36,9 @@ class Connection {
   static constexpr size_t kBufferSize = size_t{256} << 10;
   using Buffer = std::array<char, kBufferSize>;
 
-  // Lets the socket make progress, or waits for the thread that does. Throws if it is broken.
-  void Wait(Clock::time_point since) KERF_REQUIRES(mutex_);
+  // Lets the socket make progress, or waits for the thread that does. Throws if it is broken, or
+  // the deadline has passed.
+  void Wait(Clock::time_point since, Deadline deadline = kNoDeadline) KERF_REQUIRES(mutex_);
   // Pings a server that has been silent, and gives up on one that stays so. Throws if it is broken.
   void CheckAlive(Clock::time_point since) KERF_REQUIRES(mutex_);
   void Poll(std::chrono::milliseconds limit) KERF_REQUIRES(mutex_);
@@ -75,11 +76,11 @@ class Call {
   // Waits until the previous message is on its way. What this one borrows must outlive the call.
   void Send(Outgoing message, bool last);
   // The next message of a stream.
-  std::string Receive();
+  std::string Receive(Deadline deadline = kNoDeadline);
   // The same without waiting: nothing if it has yet to arrive.
   std::optional<std::string> TryReceive();
   // The only message of the response, once the call has succeeded.
-  std::string Finish();
+  std::string Finish(Deadline deadline = kNoDeadline);
   // Safe to call from any thread.
   bool IsOpen() const;
 

@@ -28,9 +28,9 @@ bool Lease::CheckHeld() {
   return stream_ != nullptr;
 }
 
-void Lease::Acquire() {
-  std::unique_ptr<Call> call = StartAcquire(SharedConnection(settings_));
-  const std::string response = call->Receive();
+void Lease::Acquire(Deadline deadline) {
+  std::unique_ptr<Call> call = StartAcquire(SharedConnection(settings_, deadline));
+  const std::string response = call->Receive(deadline);
   FinishAcquire(std::move(call), response);
 }
 

@@ -24,7 +24,7 @@ class Lease {
   bool CheckHeld() KERF_EXCLUDES(lease_mutex);
 
   // Waits for the grant. Throws RpcError.
-  void Acquire();
+  void Acquire(Deadline deadline = kNoDeadline);
   // Its two halves, which do not wait. The call must not outlive this.
   std::unique_ptr<Call> StartAcquire(std::shared_ptr<Connection> connection) const;
   void FinishAcquire(std::unique_ptr<Call> call, std::string_view response)

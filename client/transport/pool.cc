@@ -76,10 +76,10 @@ class Pool {
 
 }  // namespace
 
-std::shared_ptr<Connection> SharedConnection(const Settings& settings) {
+std::shared_ptr<Connection> SharedConnection(const Settings& settings, Deadline deadline) {
   if (auto connection = Pool::Get().Find(settings)) return connection;
   // Connecting can be slow, so it happens unlocked. Threads that race get a connection each.
-  auto connection = std::make_shared<Connection>(settings);
+  auto connection = std::make_shared<Connection>(settings, deadline);
   StartKeepalive(connection);
   Pool::Get().Add(settings, connection);
   return connection;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "client/transport/lease_keeper.h"
 #include "client/transport/pool.h"
+#include "client/transport/python_lock.h"
 #include "client/transport/retry.h"
 #include "client/transport/tls.h"
 
@@ -28,8 +29,9 @@ bool IsMissingWeight(const RpcError& error) {
 }  // namespace
 
 RemoteGraph::RemoteGraph(Settings settings, std::string_view payload,
-                         std::span<const TensorView> weights)
-    : settings_(std::move(settings)) {
+                         std::span<const TensorView> weights, RunTimeout run_timeout)
+    : settings_(std::move(settings)), run_timeout_(run_timeout) {
+  const PythonUnlocked unlocked;
   const std::optional<std::string> affinity = AffinityOfPayload(payload);
   if (!affinity) {
     throw RpcError(Code::kInvalidArgument, "this Onnxifi op was not made by kerf transform");
@@ -70,22 +72,26 @@ void RemoteGraph::Run(std::span<const TensorView> inputs,
                                                  " bytes; the limit for one run is " +
                                                  std::to_string(limit) + " (limits.run_bytes)");
   }
+  const Deadline deadline = run_timeout_.FromNow();
   std::string response;
-  Retry(settings_, [&] {
-    if (!lease_->CheckHeld()) Reacquire();
-    try {
-      response = Infer(inputs);
-    } catch (const RpcError& error) {
-      if (error.code() != Code::kNotFound) throw;
-      Reacquire();
-      response = Infer(inputs);
-    }
-  });
+  Retry(
+      settings_,
+      [&] {
+        if (!lease_->CheckHeld()) Reacquire(deadline);
+        try {
+          response = Infer(inputs, deadline);
+        } catch (const RpcError& error) {
+          if (error.code() != Code::kNotFound) throw;
+          Reacquire(deadline);
+          response = Infer(inputs, deadline);
+        }
+      },
+      deadline);
   DecodeInfer(response, sink);
 }
 
-Call RemoteGraph::Start(std::string_view method) const {
-  return {SharedConnection(settings_), method, affinity_};
+Call RemoteGraph::Start(std::string_view method, Deadline deadline) const {
+  return {SharedConnection(settings_, deadline), method, affinity_};
 }
 
 void RemoteGraph::UploadMissing(std::span<const HashedWeight> weights) const {
@@ -109,9 +115,9 @@ void RemoteGraph::UploadMissing(std::span<const HashedWeight> weights) const {
 }
 
 // The keeper goes by the outcome: it must not repeat an acquire that has just failed for good.
-void RemoteGraph::Reacquire() {
+void RemoteGraph::Reacquire(Deadline deadline) {
   try {
-    lease_->Acquire();
+    lease_->Acquire(deadline);
   } catch (const RpcError& error) {
     if (IsTransient(error)) {
       KeepLease(lease_);
@@ -123,10 +129,10 @@ void RemoteGraph::Reacquire() {
   KeepLease(lease_);
 }
 
-std::string RemoteGraph::Infer(std::span<const TensorView> inputs) const {
-  Call call = Start(kInfer);
+std::string RemoteGraph::Infer(std::span<const TensorView> inputs, Deadline deadline) const {
+  Call call = Start(kInfer, deadline);
   call.Send(EncodeInfer(*lease_->model(), inputs), /*last=*/true);
-  return call.Finish();
+  return call.Finish(deadline);
 }
 
 }  // namespace kerf::transport

@@ -21,7 +21,8 @@ namespace kerf::transport {
 class RemoteGraph {
  public:
   // Hashes `weights`, uploads those that the server lacks, and acquires the graph. Keeps no weight.
-  RemoteGraph(Settings settings, std::string_view payload, std::span<const TensorView> weights);
+  RemoteGraph(Settings settings, std::string_view payload, std::span<const TensorView> weights,
+              RunTimeout run_timeout = RunTimeout());
   // Does not wait for the server.
   ~RemoteGraph();
   RemoteGraph(const RemoteGraph&) = delete;
@@ -34,12 +35,13 @@ class RemoteGraph {
   void Run(std::span<const TensorView> inputs, const std::function<void(const TensorView&)>& sink);
 
  private:
-  Call Start(std::string_view method) const;
+  Call Start(std::string_view method, Deadline deadline = kNoDeadline) const;
   void UploadMissing(std::span<const HashedWeight> weights) const;
-  void Reacquire();
-  std::string Infer(std::span<const TensorView> inputs) const;
+  void Reacquire(Deadline deadline);
+  std::string Infer(std::span<const TensorView> inputs, Deadline deadline) const;
 
   const Settings settings_;
+  const RunTimeout run_timeout_;
   std::string affinity_;
   std::shared_ptr<Lease> lease_;
 };

@@ -9,7 +9,7 @@
 
 namespace kerf::transport {
 
-void Retry(const Settings& settings, const std::function<void()>& attempt) {
+void Retry(const Settings& settings, const std::function<void()>& attempt, Deadline latest) {
   using Clock = std::chrono::steady_clock;
   auto deadline = Clock::time_point::max();
   Backoff backoff(std::chrono::milliseconds(10), std::chrono::seconds(1));
@@ -29,7 +29,8 @@ void Retry(const Settings& settings, const std::function<void()>& attempt) {
                            "; start kerfd, or check KERF_SERVER and the KERF_TLS variables");
       }
     }
-    std::this_thread::sleep_until(std::min(deadline, Clock::now() + backoff.Next()));
+    std::this_thread::sleep_until(std::min({latest, deadline, Clock::now() + backoff.Next()}));
+    if (Clock::now() >= latest) throw DeadlinePassed();
   }
 }
 

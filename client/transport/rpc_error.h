@@ -55,4 +55,9 @@ class RpcError : public std::runtime_error {
   std::shared_ptr<const ErrorDetails> details_;  // Copying an exception must not throw.
 };
 
+inline RpcError DeadlinePassed() {
+  return {Code::kDeadlineExceeded,
+          "the run took longer than KERF_RUN_TIMEOUT or kerf.run_timeout allows"};
+}
+
 }  // namespace kerf::transport

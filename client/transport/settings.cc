@@ -6,6 +6,13 @@
 
 namespace kerf::transport {
 
+RunTimeout::RunTimeout(std::string_view seconds) {
+  const std::string text =
+      seconds.empty() ? EnvironmentVariable("KERF_RUN_TIMEOUT") : std::string(seconds);
+  if (!text.empty())
+    limit_ = ParseSeconds(seconds.empty() ? "KERF_RUN_TIMEOUT" : "kerf.run_timeout", text);
+}
+
 Settings Settings::FromEnvironment(std::string_view server) {
   std::string address = server.empty() ? EnvironmentVariable("KERF_SERVER") : std::string(server);
   if (address.empty()) address = kDefaultAddress;

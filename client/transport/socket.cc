@@ -48,11 +48,14 @@ void SetTcpOptions(int fd) {
 
 }  // namespace
 
-FileDescriptor Connect(const Settings& settings) {
+FileDescriptor Connect(const Settings& settings, Deadline deadline) {
   std::string failure = "its host name does not resolve";
   for (const SocketAddress& address : Resolve(settings.address)) {
     FileDescriptor fd(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    const int error = fd.get() < 0 ? errno : ConnectTo(fd.get(), address, settings.timeout);
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(
+        std::max(deadline - std::chrono::steady_clock::now(), Deadline::duration()));
+    const int error =
+        fd.get() < 0 ? errno : ConnectTo(fd.get(), address, std::min(settings.timeout, left));
     if (error == 0) {
       SetTcpOptions(fd.get());
       return fd;

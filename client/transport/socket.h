@@ -9,7 +9,7 @@
 namespace kerf::transport {
 
 // A connected socket that does not block. Throws an UNAVAILABLE RpcError.
-FileDescriptor Connect(const Settings& settings);
+FileDescriptor Connect(const Settings& settings, Deadline deadline = kNoDeadline);
 
 std::string ErrnoText(int error);
 

@@ -14,6 +14,7 @@ class Caffe2Ops final : public Dialect {
   ModelFormat format() const override { return ModelFormat::kNetDef; }
   bool LowersTo(ModelFormat /*target*/) const override { return true; }
   bool needs_held_weights() const override { return false; }
+  bool allocates_at_bounds() const override { return true; }
 
   std::string WhyOnHost(const Node& node, bool offload_lookups) const override {
     const OpDef* def = FindOp(node);
@@ -23,10 +24,12 @@ class Caffe2Ops final : public Dialect {
     return "";
   }
 
-  Dim DepthOf(const Graph& graph, const Node& node) const override {
+  Dim ProductsOf(const Graph& graph, const Node& node) const override {
     const OpDef* def = FindOp(node);
+    if (def == nullptr || !def->depth || node.outputs.empty() || !graph.value(node.outputs[0]).type)
+      return 0;
     try {
-      return def != nullptr && def->depth ? def->depth(caffe2_ops::Op(graph, node)) : 0;
+      return def->depth(caffe2_ops::Op(graph, node)) * Product(graph.type(node.outputs[0]).dims);
     } catch (const OpError&) {
       return 0;  // The output's type is from a hint.
     }

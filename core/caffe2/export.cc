@@ -27,10 +27,12 @@ void SetPosition(OperatorDef& op, int position) {
 // Follows which value each blob holds as the ops are written.
 class Exporter {
  public:
-  Exporter(NetDef& net, const Graph& graph, const Plan& plan, const TransformOptions& options)
+  Exporter(NetDef& net, const Graph& graph, const Plan& plan, const TransformOptions& options,
+           const Collapses& collapses)
       : graph_(graph),
         plan_(plan),
         options_(options),
+        collapses_(collapses),
         net_(net),
         source_(*google::protobuf::Arena::Create<NetDef>(net.GetArena())),
         writer_(net_, graph),
@@ -87,8 +89,19 @@ class Exporter {
     } else {
       AppendOnnxifiOp(partition, wiring, writer_);
     }
+    for (const ValueId id : lowered.outputs) AppendCollapse(id);
     for (const ValueId id : lowered.inputs) --reads_left_[id];
     for (const ValueId id : partition.constants) AppendFill(id);
+  }
+
+  void AppendCollapse(ValueId id) {
+    const auto collapse = collapses_.find(id);
+    if (collapse == collapses_.end()) return;
+    const std::optional<std::vector<int64_t>>& shape = collapse->second;
+    if (!shape) return;
+    const std::string& blob = blob_of_[id];
+    AddArgument(writer_.Append("Reshape", {blob}, {blob, writer_.Scratch(blob + "_kept_shape")}),
+                "shape", *shape);
   }
 
   void AppendFill(ValueId id) {
@@ -151,6 +164,7 @@ class Exporter {
   const Graph& graph_;
   const Plan& plan_;
   const TransformOptions& options_;
+  const Collapses& collapses_;
   NetDef& net_;
   NetDef& source_;  // Has the ops that `net_` had.
   NetWriter writer_;
@@ -163,8 +177,8 @@ class Exporter {
 }  // namespace
 
 void ExportNet(ScopedMessage<NetDef>& net, const Graph& graph, const Plan& plan,
-               const TransformOptions& options) {
-  Exporter(*net, graph, plan, options).Export();
+               const TransformOptions& options, const Collapses& collapses) {
+  Exporter(*net, graph, plan, options, collapses).Export();
 }
 
 }  // namespace kerf::caffe2

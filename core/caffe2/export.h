@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/scoped_message.h"
+#include "core/caffe2/empty_reshapes.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
 #include "core/passes/plan.h"
@@ -15,6 +16,6 @@ class NetDef;
 // Host ops gain a net_pos argument and are otherwise untouched, their blob names included. Where a
 // re-used name would have to hold two values at once, one of them is copied aside.
 void ExportNet(ScopedMessage<NetDef>& net, const Graph& graph, const Plan& plan,
-               const TransformOptions& options);
+               const TransformOptions& options, const Collapses& collapses = {});
 
 }  // namespace kerf::caffe2

@@ -76,6 +76,8 @@ class NetDefSource final : public Source {
     KERF_ASSIGN_OR_RETURN(analysis.gaps,
                           kerf::InferShapes(analysis.graph, options_.spec, analysis.blocked));
     analysis.warnings = WarningsAbout(analysis.graph, options_);
+    graph_ = &analysis.graph;
+    collapses_ = FindCollapses(analysis.graph);
     return absl::OkStatus();
   }
 
@@ -91,6 +93,9 @@ class NetDefSource final : public Source {
   }
 
   absl::Status CheckCrossesEdge(const Value& value, Direction direction) const override {
+    const auto collapse = collapses_.find(static_cast<ValueId>(&value - graph_->values().data()));
+    if (collapse != collapses_.end() && (direction == Direction::kIn || !collapse->second))
+      return Unsupported("Caffe2's Reshape of an empty tensor gives it another shape");
     return value.type ? caffe2::CheckCrossesEdge(*value.type, direction) : absl::OkStatus();
   }
 
@@ -103,7 +108,7 @@ class NetDefSource final : public Source {
           "only the weights' metadata is known, so two weight sets for this net cannot be live in "
           "one Caffe2 process; tell them apart with --weights-version");
     }
-    ExportNet(net_, analysis.graph, plan, options_);
+    ExportNet(net_, analysis.graph, plan, options_, collapses_);
     KERF_RETURN_IF_ERROR(ApplyDevices(*net_, analysis.graph, devices_, options_.keep_edge_ops));
     return SerializeNetDef(*net_, Encoding::kBinary);
   }
@@ -111,7 +116,9 @@ class NetDefSource final : public Source {
  private:
   ScopedMessage<NetDef> net_;  // Without its edge ops.
   const TransformOptions& options_;
-  Devices devices_;  // Of the edge ops and of the request.
+  Devices devices_;               // Of the edge ops and of the request.
+  const Graph* graph_ = nullptr;  // The analysis's.
+  Collapses collapses_;
 };
 
 }  // namespace

@@ -22,12 +22,14 @@ class Dialect {
   virtual bool LowersTo(ModelFormat target) const = 0;
   // Whether a host of this format has no way to pass weights to an Onnxifi op.
   virtual bool needs_held_weights() const = 0;
+  // Whether such a host makes room for an Onnxifi op's outputs at their bounds.
+  virtual bool allocates_at_bounds() const = 0;
 
   // Why no backend is asked about an op of this type. Empty if they are.
   virtual std::string WhyOnHost(const Node& node, bool offload_lookups) const = 0;
-  // For matrix products and convolutions: how many products go into each element of the first
-  // output, which has a type. Otherwise 0.
-  virtual Dim DepthOf(const Graph& graph, const Node& node) const = 0;
+  // For an op that does much more than move its data: how many products it computes, or as many as
+  // would take its time. Otherwise 0.
+  virtual Dim ProductsOf(const Graph& graph, const Node& node) const = 0;
   // For an op of whose tensors only first dimensions vary: whether each row of its outputs depends
   // on no other row, and rows of zeros are valid input, so that padding is harmless.
   virtual bool HasIndependentRows(const Graph& graph, const Node& node) const = 0;

@@ -55,6 +55,9 @@ struct Value {
   std::string opaque_type;
   // For a small weight that is part of the structure. Each partition that reads it gets a copy.
   std::shared_ptr<const Tensor> contents;
+  // `type` expects a model's declarations to be true. Where that matters, this is the type that
+  // holds in every run.
+  std::shared_ptr<const TensorType> proven;
 
   bool has_type() const { return type.has_value() || !opaque_type.empty(); }
 };
@@ -89,6 +92,8 @@ struct Node {
   // In ONNX: how many values the bodies read from outer scopes. Those are the last inputs of the
   // node, and of each body.
   int captures = 0;
+  // What an ONNX model calls it, for errors. It may be empty, and is no part of the text form.
+  std::string name;
 };
 
 // A typed graph in SSA form, for Caffe2 and ONNX ops alike. Nodes stand in an order in which they

@@ -96,6 +96,7 @@ Graph Anonymized(Graph graph) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     Node& node = graph.node(id);
     node.position = -1;
+    node.name.clear();
     for (auto& [name, body] : node.bodies) body = std::make_shared<Graph>(Anonymized(*body));
   }
   return graph;

@@ -17,14 +17,15 @@ std::vector<Port> PortsOf(const Graph& graph, const std::vector<ValueId>& ids) {
   return ports;
 }
 
-absl::Status CheckFits(const TensorView& tensor, const TensorType& type, std::string_view role) {
+absl::Status CheckFits(const TensorView& tensor, const TensorType& type, std::string_view role,
+                       bool scalars_take_any_shape) {
   const auto mismatch = [&] {
     return Invalid("%s %s is %s, but the net was transformed for %s", role, Quote(tensor.name),
                    Describe(tensor.dtype, tensor.dims), type.ToString());
   };
-  if (tensor.dtype == type.dtype && !type.ranked && tensor.dims.size() <= kMaxRank) {
+  const bool any_shape = !type.ranked || (scalars_take_any_shape && type.dims.empty());
+  if (tensor.dtype == type.dtype && any_shape && tensor.dims.size() <= kMaxRank)
     return absl::OkStatus();
-  }
   if (tensor.dtype != type.dtype || tensor.dims.size() != type.dims.size()) return mismatch();
   for (size_t axis = 0; axis < type.dims.size(); ++axis) {
     const Dim& dim = type.dims[axis];
@@ -85,11 +86,9 @@ absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
   return seen;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<TensorView>> MatchPorts(std::span<const Port> ports,
-                                                   std::span<const TensorView> given,
-                                                   std::string_view role) {
+absl::StatusOr<std::vector<TensorView>> Match(std::span<const Port> ports,
+                                              std::span<const TensorView> given,
+                                              std::string_view role, bool scalars_take_any_shape) {
   absl::flat_hash_map<std::string_view, const TensorView*> unmatched;
   for (const TensorView& tensor : given) {
     if (!unmatched.try_emplace(tensor.name, &tensor).second) {
@@ -101,7 +100,7 @@ absl::StatusOr<std::vector<TensorView>> MatchPorts(std::span<const Port> ports,
   for (const Port& port : ports) {
     const auto entry = unmatched.extract(port.name);
     if (!entry) return Invalid("%s %s is missing", role, Quote(port.name));
-    KERF_RETURN_IF_ERROR(CheckFits(*entry.mapped(), port.type, role));
+    KERF_RETURN_IF_ERROR(CheckFits(*entry.mapped(), port.type, role, scalars_take_any_shape));
     matched.push_back(*entry.mapped());
   }
   for (const TensorView& tensor : given) {
@@ -112,6 +111,14 @@ absl::StatusOr<std::vector<TensorView>> MatchPorts(std::span<const Port> ports,
   return matched;
 }
 
+}  // namespace
+
+absl::StatusOr<std::vector<TensorView>> MatchPorts(std::span<const Port> ports,
+                                                   std::span<const TensorView> given,
+                                                   std::string_view role) {
+  return Match(ports, given, role, /*scalars_take_any_shape=*/false);
+}
+
 Signature Signature::Of(const Graph& graph) {
   return {PortsOf(graph, graph.inputs()), PortsOf(graph, graph.weights()),
           PortsOf(graph, graph.outputs())};
@@ -119,7 +126,8 @@ Signature Signature::Of(const Graph& graph) {
 
 absl::StatusOr<std::vector<TensorView>> Signature::BindInputs(
     std::span<const TensorView> given) const {
-  KERF_ASSIGN_OR_RETURN(std::vector<TensorView> bound, MatchPorts(inputs, given, "input"));
+  KERF_ASSIGN_OR_RETURN(std::vector<TensorView> bound,
+                        Match(inputs, given, "input", scalars_take_any_shape));
   for (const TensorView& tensor : bound) {
     if (ByteSize(tensor.dtype, tensor.dims) != std::ssize(tensor.bytes)) {
       return Invalid("input %s is %s, but has %d bytes", Quote(tensor.name),
@@ -132,6 +140,10 @@ absl::StatusOr<std::vector<TensorView>> Signature::BindInputs(
 
 absl::StatusOr<std::vector<std::vector<int64_t>>> Signature::OutputDims(
     std::span<const TensorView> bound) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    KERF_RETURN_IF_ERROR(
+        CheckFits(bound[i], inputs[i].type, "input", /*scalars_take_any_shape=*/false));
+  }
   KERF_ASSIGN_OR_RETURN(const Observations seen, SolveSymbols(inputs, bound));
   std::vector<std::vector<int64_t>> all;
   for (const Port& output : outputs) {

@@ -32,6 +32,8 @@ struct Signature {
   std::vector<Port> outputs;
   // ONNX Runtime lets dimensions of one name differ, and some exported models count on that.
   bool symbols_must_agree = true;
+  // It also takes any shape for an input that is declared as a scalar.
+  bool scalars_take_any_shape = false;
 };
 
 int64_t WeightBytes(const Graph& graph);

@@ -1,6 +1,6 @@
 #include "core/onnx/dialect.h"
 
-#include "core/onnx/ops/depth.h"
+#include "core/onnx/ops/products.h"
 #include "core/onnx/ops/rows.h"
 
 namespace kerf {
@@ -22,13 +22,14 @@ class OnnxOps final : public Dialect {
   ModelFormat format() const override { return ModelFormat::kOnnx; }
   bool LowersTo(ModelFormat target) const override { return target == ModelFormat::kOnnx; }
   bool needs_held_weights() const override { return true; }
+  bool allocates_at_bounds() const override { return false; }
 
   std::string WhyOnHost(const Node& /*node*/, bool /*offload_lookups*/) const override {
     return "";
   }
 
-  Dim DepthOf(const Graph& graph, const Node& node) const override {
-    return onnx_ops::DepthOf(graph, node);
+  Dim ProductsOf(const Graph& graph, const Node& node) const override {
+    return onnx_ops::ProductsOf(graph, node);
   }
 
   bool HasIndependentRows(const Graph& graph, const Node& node) const override {

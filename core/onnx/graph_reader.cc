@@ -14,28 +14,6 @@ namespace {
 
 std::string DomainNamed(const std::string& name) { return name == "ai.onnx" ? "" : name; }
 
-absl::StatusOr<Attr> ReadAttr(const onnx::AttributeProto& proto) {
-  using Proto = onnx::AttributeProto;
-  switch (proto.type()) {
-    case Proto::INT:
-      return proto.i();
-    case Proto::FLOAT:
-      return proto.f();
-    case Proto::STRING:
-      return proto.s();
-    case Proto::INTS:
-      return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
-    case Proto::FLOATS:
-      return std::vector<float>(proto.floats().begin(), proto.floats().end());
-    case Proto::STRINGS:
-      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
-    default:
-      if (proto.type() == Proto::TENSOR && DTypeFromOnnx(proto.t().data_type()))
-        return ReadTensor(proto.t());
-      return OpaqueAttr{proto.SerializeAsString()};
-  }
-}
-
 onnx::NodeProto ConstantOp(const std::string& output, const std::string& attribute,
                            onnx::AttributeProto::AttributeType type) {
   onnx::NodeProto node;
@@ -66,6 +44,28 @@ void Declare(const onnx::ValueInfoProto& info, Value& value) {
 }
 
 }  // namespace
+
+absl::StatusOr<Attr> ReadAttr(const onnx::AttributeProto& proto) {
+  using Proto = onnx::AttributeProto;
+  switch (proto.type()) {
+    case Proto::INT:
+      return proto.i();
+    case Proto::FLOAT:
+      return proto.f();
+    case Proto::STRING:
+      return proto.s();
+    case Proto::INTS:
+      return std::vector<int64_t>(proto.ints().begin(), proto.ints().end());
+    case Proto::FLOATS:
+      return std::vector<float>(proto.floats().begin(), proto.floats().end());
+    case Proto::STRINGS:
+      return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+    default:
+      if (proto.type() == Proto::TENSOR && DTypeFromOnnx(proto.t().data_type()))
+        return ReadTensor(proto.t());
+      return OpaqueAttr{proto.SerializeAsString()};
+  }
+}
 
 absl::Status ParseOnnx(std::string_view bytes, onnx::ModelProto& model) {
   if (!model.ParseFromString(bytes) || !model.has_graph()) return Invalid("not an ONNX model");
@@ -109,7 +109,10 @@ absl::StatusOr<ValueId> GraphReader::Find(const std::string& name) const {
 }
 
 absl::Status GraphReader::AddNode(const onnx::NodeProto& proto, int position) {
-  Node node{.domain = DomainNamed(proto.domain()), .op = proto.op_type(), .position = position};
+  Node node{.domain = DomainNamed(proto.domain()),
+            .op = proto.op_type(),
+            .position = position,
+            .name = proto.name()};
   const auto read = [&]() -> absl::Status {
     for (const std::string& name : proto.input()) {
       KERF_ASSIGN_OR_RETURN(node.inputs.emplace_back(), name.empty() ? kNoValue : Find(name));

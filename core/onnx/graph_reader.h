@@ -8,6 +8,7 @@
 #include "core/ir/graph.h"
 
 namespace onnx {
+class AttributeProto;
 class GraphProto;
 class ModelProto;
 class NodeProto;
@@ -17,6 +18,9 @@ namespace kerf {
 
 // Parses a model and refuses external data in it.
 absl::Status ParseOnnx(std::string_view bytes, onnx::ModelProto& model);
+
+// For an attribute that is no graph.
+absl::StatusOr<Attr> ReadAttr(const onnx::AttributeProto& proto);
 
 // The tensor that a Constant op gives, in any of its forms. Nothing for another op, for a sparse
 // tensor, and for an element type that DType lacks.

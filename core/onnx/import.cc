@@ -10,6 +10,7 @@
 #include "core/onnx/graph_reader.h"
 #include "core/onnx/input_dims.h"
 #include "core/onnx/scopes.h"
+#include "core/onnx/string_labels.h"
 #include "core/onnx/tensors.h"
 #include "core/passes/check_spec.h"
 #include "onnx/onnx_pb.h"
@@ -102,6 +103,12 @@ class Importer {
       if (reader_.Find(sparse.values().name()).ok()) continue;
       KERF_RETURN_IF_ERROR(AddHostTensor(sparse.values(), sparse.dims()));
     }
+    if (!proto.sparse_initializer().empty()) {
+      analysis_.warnings.push_back(absl::StrCat("sparse initializers, such as ",
+                                                Quote(proto.sparse_initializer(0).values().name()),
+                                                ", travel dense on every run; send them as dense "
+                                                "ones with a digest, as 'kerf transform' does"));
+    }
     WarnOfOverridable(overridable);
     return absl::OkStatus();
   }
@@ -189,9 +196,14 @@ absl::StatusOr<OnnxImport> ImportOnnx(onnx::ModelProto& model, const TransformOp
     analysis.source_ops.push_back(node.op_type());
     analysis.source_names.push_back(node.name());
   }
-  KERF_ASSIGN_OR_RETURN(const std::vector<int> origins, InlineFunctions(model, options.limits));
+  KERF_ASSIGN_OR_RETURN(std::vector<int> origins, InlineFunctions(model, options.limits));
   onnx::GraphProto& graph = *model.mutable_graph();
   HoistWeights(graph);
+  std::set<std::string> labels;
+  for (const int classifier : SplitOffStringLabels(graph)) {
+    labels.insert(graph.node(static_cast<int>(origins.size())).output(0));
+    origins.push_back(origins[classifier]);
+  }
   KERF_ASSIGN_OR_RETURN(std::vector<int> positions, SortNodes(graph));
   for (int& position : positions)
     position = std::min<int>(origins[position], std::ssize(analysis.source_ops) - 1);
@@ -201,7 +213,11 @@ absl::StatusOr<OnnxImport> ImportOnnx(onnx::ModelProto& model, const TransformOp
       return initializers.contains(input.name());
     });
   }
-  return Importer(model, options, analysis).Import(positions);
+  KERF_ASSIGN_OR_RETURN(OnnxImport import, Importer(model, options, analysis).Import(positions));
+  for (const Value& value : analysis.graph.values()) {
+    if (labels.contains(value.name)) analysis.added_ops.insert(value.producer);
+  }
+  return import;
 }
 
 }  // namespace kerf

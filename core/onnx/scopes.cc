@@ -61,9 +61,16 @@ absl::StatusOr<std::vector<int>> RunnableOrder(const onnx::GraphProto& graph) {
                  Quote(graph.node(stuck - waits_for.begin()).op_type()));
 }
 
+void Reserve(const onnx::GraphProto& graph, NamePool& names) {
+  for (const std::string_view name : DefinedIn(graph)) names.Reserve(name);
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const onnx::GraphProto* subgraph : SubgraphsOf(node)) Reserve(*subgraph, names);
+  }
+}
+
 class Hoister {
  public:
-  explicit Hoister(onnx::GraphProto& top) : top_(top) { Reserve(top); }
+  explicit Hoister(onnx::GraphProto& top) : top_(top), names_(NamesIn(top)) {}
 
   using Renames = absl::flat_hash_map<std::string, std::string>;
 
@@ -74,13 +81,6 @@ class Hoister {
   }
 
  private:
-  void Reserve(const onnx::GraphProto& graph) {
-    for (const std::string_view name : DefinedIn(graph)) names_.Reserve(name);
-    for (const onnx::NodeProto& node : graph.node()) {
-      for (const onnx::GraphProto* subgraph : SubgraphsOf(node)) Reserve(*subgraph);
-    }
-  }
-
   void Visit(onnx::GraphProto& graph, Renames renames) {
     for (const std::string_view name : DefinedIn(graph)) renames.erase(name);
     const auto hoist = [&](const std::string& name, const onnx::TensorProto* tensor) {
@@ -155,6 +155,12 @@ std::vector<std::string> CapturedNames(const onnx::NodeProto& node) {
     for (const onnx::ValueInfoProto& output : graph->output()) use(output.name());
   }
   return captured;
+}
+
+NamePool NamesIn(const onnx::GraphProto& graph) {
+  NamePool names;
+  Reserve(graph, names);
+  return names;
 }
 
 absl::StatusOr<std::vector<int>> SortNodes(onnx::GraphProto& graph) {

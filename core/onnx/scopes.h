@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/name_pool.h"
 
 namespace onnx {
 class GraphProto;
@@ -19,6 +20,9 @@ std::vector<const onnx::GraphProto*> SubgraphsOf(const onnx::NodeProto& node);
 // The names that the node's subgraphs read from outside it, at any depth, in the order of first
 // use.
 std::vector<std::string> CapturedNames(const onnx::NodeProto& node);
+
+// With the names of all values reserved, those of subgraphs too.
+NamePool NamesIn(const onnx::GraphProto& graph);
 
 // Puts the nodes of `graph` and of its subgraphs in an order in which they can run, as ONNX Runtime
 // does on loading. A graph that is in order stays so. Returns the former index of each node.

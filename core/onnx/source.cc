@@ -2,10 +2,18 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "core/ir/signature.h"
+#include "core/onnx/declarations.h"
 #include "core/onnx/export.h"
 #include "core/onnx/graph_reader.h"
+#include "core/onnx/held_attributes.h"
+#include "core/onnx/host_view.h"
 #include "core/onnx/import.h"
 #include "core/onnx/ops/infer.h"
+#include "core/onnx/ops/ties.h"
+#include "core/onnx/opsets.h"
+#include "core/onnx/scopes.h"
+#include "core/onnx/unsigned_edges.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf {
@@ -34,8 +42,13 @@ class OnnxSource final : public Source {
   }
 
   absl::Status InferShapes(std::span<const Backend* const> backends, Analysis& analysis) override {
+    backends_ = backends;
+    Graph& graph = analysis.graph;
+    const onnx_ops::InferenceOptions options{graph.opsets(), options_.dry_run};
+    KERF_RETURN_IF_ERROR(LowerOpsets(graph, backends));
     KERF_ASSIGN_OR_RETURN(analysis.gaps,
-                          onnx_ops::InferShapes(analysis.graph, import_.declared, backends));
+                          onnx_ops::InferShapes(graph, import_.declared, backends, options));
+    analysis.groups = MakeGroups(graph, onnx_ops::FindTies(graph));
     return absl::OkStatus();
   }
 
@@ -50,20 +63,89 @@ class OnnxSource final : public Source {
     return CheckCrossesOnnxEdge(value);
   }
 
+  bool AdaptToEdges(const Plan& plan, Analysis& analysis) override {
+    return MakeSplitPairsUnsigned(plan, analysis.graph, import_.node_protos,
+                                  *model_.mutable_graph());
+  }
+
+  void FinishPartitions(Plan& plan, Analysis& analysis) override {
+    std::vector<std::string> showing;
+    for (const Partition& partition : plan.partitions)
+      std::ranges::move(ShapesThatShow(analysis.graph, partition), std::back_inserter(showing));
+    if (!showing.empty()) {
+      const BelievedShapes believed = OpenSource(analysis.graph, showing).believed;
+      for (Partition& partition : plan.partitions)
+        DeclareInputs(analysis.graph, believed, partition);
+    }
+    NamePool names = NamesIn(model_.graph());
+    for (Partition& partition : plan.partitions) {
+      Graph& graph = partition.lowered.graph;
+      partition.held_attributes = HoldAttributes(graph, names);
+      if (partition.held_attributes.empty()) continue;
+      for (const auto& [name, bytes] : partition.held_attributes)
+        analysis.digests.Add(name, Digest::Of(bytes));
+      partition.structure = StructureOf(graph).hex();
+      partition.estimate.weight_bytes = WeightBytes(graph);
+    }
+  }
+
   absl::StatusOr<std::string> Export(const Plan& plan, Analysis& analysis) override {
     for (const Partition& partition : plan.partitions) {
       if (!analysis.digests.Of(partition.lowered.graph))
         return Invalid("the model's weights are marked without their digests");
     }
     WarnOfUnbounded(plan, analysis);
-    MakeThin(model_, analysis.graph, import_.node_protos, plan);
+    const Graph& graph = analysis.graph;
+    const Opened source = plan.partitions.empty() ? Opened() : OpenSourceForEdges(graph, plan);
+    MakeThin(model_, graph, import_.node_protos, plan);
+    if (!plan.partitions.empty()) DeclareShapes(graph, source.believed, *model_.mutable_graph());
+    if (source.host != nullptr) KERF_RETURN_IF_ERROR(CheckOpens(graph, *source.host));
     return model_.SerializeAsString();
   }
 
  private:
+  // The first backend that opens the source stands for the host. Without one, nothing is believed.
+  struct Opened {
+    const Backend* host = nullptr;
+    BelievedShapes believed;
+  };
+
+  Opened OpenSource(const Graph& graph, std::span<const std::string> values) const {
+    for (const Backend* backend : backends_) {
+      absl::StatusOr<BelievedShapes> believed =
+          OpenAsHost(model_, graph.opsets(), values, *backend);
+      if (believed.ok()) return {backend, *std::move(believed)};
+    }
+    return {};
+  }
+
+  // It asks about the outputs alone first, since more of those change what an optimizer does.
+  Opened OpenSourceForEdges(const Graph& graph, const Plan& plan) const {
+    Opened source = OpenSource(graph, {});
+    std::vector<std::string> edges;
+    for (const Partition& partition : plan.partitions) {
+      for (const ValueId id : partition.lowered.outputs) {
+        if (!source.believed.contains(graph.value(id).name)) edges.push_back(graph.value(id).name);
+      }
+    }
+    if (source.host != nullptr && !edges.empty())
+      source.believed.merge(OpenSource(graph, edges).believed);
+    return source;
+  }
+
+  absl::Status CheckOpens(const Graph& graph, const Backend& host) const {
+    const absl::Status opened = OpenAsHost(model_, graph.opsets(), {}, host).status();
+    if (!absl::IsUnimplemented(opened)) return opened;
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the thin model would not open, though its source does: %s; keep the ops before "
+                 "that one on the host too, with --block",
+                 opened.message());
+  }
+
   onnx::ModelProto model_;
   const TransformOptions& options_;
   OnnxImport import_;
+  std::span<const Backend* const> backends_;
 };
 
 }  // namespace
@@ -71,9 +153,10 @@ class OnnxSource final : public Source {
 absl::StatusOr<std::unique_ptr<Source>> OpenOnnxSource(std::string_view model,
                                                        const TransformOptions& options) {
   if (!options.spec.weights.empty() || !options.devices.empty() || options.adjust_batch_ops ||
-      options.keep_edge_ops) {
+      options.keep_edge_ops || options.netdef_payloads) {
     return Invalid(
-        "a spec's weights and devices, --adjust-batch ops and --keep-edge-ops are for Caffe2 nets, "
+        "a spec's weights and devices, --adjust-batch ops, --keep-edge-ops and --netdef-payloads "
+        "are for Caffe2 nets, "
         "and this is an ONNX model");
   }
   onnx::ModelProto parsed;

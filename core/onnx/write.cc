@@ -46,6 +46,7 @@ class GraphWriter {
 
   void WriteNode(const Graph& graph, const Node& node, const Names& names, onnx::NodeProto& out) {
     out.set_op_type(node.op);
+    if (!node.name.empty()) out.set_name(node.name);
     if (!node.domain.empty()) out.set_domain(node.domain);
     const std::span inputs(node.inputs);
     for (const ValueId id : inputs.first(inputs.size() - node.captures))
@@ -103,6 +104,11 @@ void WriteAttr(const std::string& name, const Attr& attr, onnx::AttributeProto& 
       },
       [&](const Tensor& tensor) {
         WriteTensor(tensor, *out.mutable_t());
+        // Inference for some of ONNX Runtime's own ops reads int32_data without looking.
+        if (tensor.dtype == DType::kInt32 && tensor.bytes.size() == sizeof(int32_t)) {
+          out.mutable_t()->clear_raw_data();
+          out.mutable_t()->add_int32_data(tensor.Elements<int32_t>()[0]);
+        }
         return Proto::TENSOR;
       },
       [&](const OpaqueAttr& opaque) {

@@ -45,6 +45,18 @@ void OrderHostOps(const Graph& graph, const Placement& placement, Dependencies& 
   }
 }
 
+// All of a group waits for its first op, and that for all that the group needs.
+void KeepTogether(const Graph& graph, const Group& group, Dependencies& dependencies) {
+  const NodeId first = group.nodes[0];
+  for (const NodeId id : group.nodes) {
+    dependencies.Add(first, id);
+    for (const ValueId input : graph.node(id).reads()) {
+      const NodeId producer = graph.value(input).producer;
+      if (!std::ranges::binary_search(group.nodes, producer)) dependencies.Add(producer, first);
+    }
+  }
+}
+
 // An op on weights alone is ready at once, and so lands in the first stage. Its result would then
 // travel on every run, where the stage of its reader could fold it into a weight.
 void MoveWeightOpsToReaders(const Graph& graph, const Dependencies& dependencies,
@@ -78,7 +90,8 @@ void MoveWeightOpsToReaders(const Graph& graph, const Dependencies& dependencies
 
 }  // namespace
 
-std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
+std::vector<Stage> Cut(const Graph& graph, const Placement& placement,
+                       std::span<const Group> groups) {
   const size_t count = graph.nodes().size();
   Dependencies dependencies{std::vector<std::vector<NodeId>>(count), std::vector<int>(count)};
   for (NodeId id = 0; id < graph.node_count(); ++id) {
@@ -87,6 +100,9 @@ std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
     }
   }
   OrderHostOps(graph, placement, dependencies);
+  for (const Group& group : groups) {
+    if (placement[group.nodes[0]].backend != kHost) KeepTogether(graph, group, dependencies);
+  }
 
   // Ops can share a stage if they have the same backend and, off the host, the same device.
   using Site = std::pair<int, std::string_view>;
@@ -116,6 +132,9 @@ std::vector<Stage> Cut(const Graph& graph, const Placement& placement) {
     }
     ready.erase(next);
   }
+  // The host's ops may have an order that comes between those of a group.
+  if (!groups.empty() && std::ranges::any_of(dependencies.waits_for, [](int n) { return n > 0; }))
+    return Cut(graph, placement);
   MoveWeightOpsToReaders(graph, dependencies, stages);
   return stages;
 }

@@ -20,7 +20,9 @@ struct Stage {
 //
 // Besides data, a host op depends on earlier host ops that use the same blob name for another
 // value, that share an object with it which may not be a tensor, or that are pinned like itself.
-std::vector<Stage> Cut(const Graph& graph, const Placement& placement);
+// A group in one place is in one stage, unless that order forbids it.
+std::vector<Stage> Cut(const Graph& graph, const Placement& placement,
+                       std::span<const Group> groups = {});
 
 // How many of `nodes`, from the first, together read and return at most `max_tensors`; at least
 // one. `reads` is from CountReads.

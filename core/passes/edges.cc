@@ -1,15 +1,35 @@
 #include "core/passes/edges.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
 namespace kerf {
 
-Edges::Edges(const Graph& graph, EdgeRule rule)
+Edges::Edges(const Graph& graph, EdgeRule rule, std::span<const Group> groups)
     : graph_(graph), rule_(std::move(rule)), readers_(graph.values().size()) {
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     for (const ValueId input : graph.node(id).reads()) readers_[input].push_back(id);
   }
+  if (!groups.empty()) group_of_.resize(graph.nodes().size());
+  for (const Group& group : groups) {
+    for (const NodeId id : group.nodes) group_of_[id] = &group;
+  }
+}
+
+size_t Edges::WholeGroupsPrefix(std::span<const NodeId> nodes) const {
+  if (group_of_.empty()) return nodes.size();
+  absl::flat_hash_set<const Group*> begun;
+  size_t missing = 0;
+  size_t longest = 0;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (const Group* group = GroupOf(nodes[i])) {
+      if (begun.insert(group).second) missing += group->nodes.size();
+      --missing;
+    }
+    if (missing == 0) longest = i + 1;
+  }
+  return longest;
 }
 
 std::string Edges::WhyNot(ValueId id, Direction direction) const {
@@ -45,9 +65,17 @@ void Edges::Enforce(Placement& placement) const {
   for (const ValueId id : graph_.inputs()) host_has(id);
   for (const ValueId id : graph_.weights()) host_has(id);
   for (const ValueId id : graph_.outputs()) host_needs(id);
+  absl::flat_hash_set<const Group*> groups_on_host;
   while (!unchecked.empty()) {
     const Node& node = graph_.node(unchecked.back());
+    const Group* group = GroupOf(unchecked.back());
     unchecked.pop_back();
+    if (group != nullptr && groups_on_host.insert(group).second) {
+      const std::string reason =
+          absl::StrCat("it is in one ", group->kind, " with ", Describe(node),
+                       ", and an edge would change the arithmetic");
+      for (const NodeId id : group->nodes) send_to_host(id, reason);
+    }
     for (const ValueId id : node.reads()) host_needs(id);
     for (const ValueId id : node.outputs) host_has(id);
   }

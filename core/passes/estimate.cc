@@ -41,6 +41,17 @@ Span ElementsOf(const Value& value) {
   return elements;
 }
 
+Span BytesOf(const Graph& graph, std::span<const ValueId> values) {
+  Span bytes;
+  for (const ValueId id : values) {
+    const Value& value = graph.value(id);
+    if (value.type) bytes += ElementsOf(value) * Exactly(Info(value.type->dtype).bits / 8.0);
+  }
+  return bytes;
+}
+
+int64_t Saturated(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p62)); }
+
 struct Seconds {
   static Seconds Of(const Estimate& estimate, double Span::* size) {
     const double work = estimate.work.*size;
@@ -64,9 +75,8 @@ Span& Span::operator+=(const Span& other) {
 }
 
 Span WorkOf(const Graph& graph, const Node& node) {
-  const bool has_result = !node.outputs.empty() && graph.value(node.outputs[0]).type;
-  if (const Dim depth = has_result ? DialectOf(node).DepthOf(graph, node) : 0; depth != 0)
-    return Exactly(2) * SizeOf(depth) * ElementsOf(graph.value(node.outputs[0]));
+  if (const Dim products = DialectOf(node).ProductsOf(graph, node); products != 0)
+    return Exactly(2) * SizeOf(products);
   Span read;
   Span written;
   // A weight may be a table, of which the op reads little.
@@ -81,16 +91,19 @@ Span WorkOf(const Graph& graph, const Node& node) {
   return work;
 }
 
+int64_t LeastBytes(const Graph& graph, std::span<const ValueId> values) {
+  return Saturated(BytesOf(graph, values).least);
+}
+
+int64_t MostBytes(const Graph& graph, std::span<const ValueId> values) {
+  return Saturated(BytesOf(graph, values).most);
+}
+
 Estimate Estimate::Of(const Graph& graph, std::span<const NodeId> nodes, const Lowered& lowered) {
   Estimate estimate{.weight_bytes = WeightBytes(lowered.graph)};
   for (const NodeId id : nodes) estimate.work += WorkOf(graph, graph.node(id));
-  for (const auto* ports : {&lowered.inputs, &lowered.outputs}) {
-    for (const ValueId id : *ports) {
-      const Value& value = graph.value(id);
-      if (value.type)
-        estimate.traffic_bytes += ElementsOf(value) * Exactly(Info(value.type->dtype).bits / 8.0);
-    }
-  }
+  estimate.traffic_bytes = BytesOf(graph, lowered.inputs);
+  estimate.traffic_bytes += BytesOf(graph, lowered.outputs);
   return estimate;
 }
 

@@ -21,6 +21,12 @@ struct Span {
 // known.
 Span WorkOf(const Graph& graph, const Node& node);
 
+// The size of the values with every size that varies at 1, and at its bound.
+int64_t LeastBytes(const Graph& graph, std::span<const ValueId> values);
+int64_t MostBytes(const Graph& graph, std::span<const ValueId> values);
+// A request has more in it than its tensors' elements.
+inline int64_t RoomForElements(int64_t run_bytes) { return run_bytes - (run_bytes / 256); }
+
 // One run of a partition.
 struct Estimate {
   static Estimate Of(const Graph& graph, std::span<const NodeId> nodes, const Lowered& lowered);

@@ -67,15 +67,18 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
       partition.held = digests.KnownOf(graph);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
-    partition.payload = WriteModel(graph) +
-                        Payload{.model_id = model_id,
-                                .position = position++,
-                                .backend = backend,
-                                .affinity = options.affinity.empty() ? model_id : options.affinity,
-                                .ops = FormatRanges(PositionsOf(source, partition.nodes)),
-                                .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
-                                .held = partition.held}
-                            .Trailer();
+    partition.payload =
+        WriteModel(graph) +
+        Payload{.model_id = model_id,
+                .position = position++,
+                .backend = backend,
+                .affinity = options.affinity.empty() ? model_id : options.affinity,
+                .ops = FormatRanges(PositionsOf(source, partition.nodes)),
+                .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
+                .held = partition.held,
+                .format = partition.held_attributes.empty() ? Payload::kFormat
+                                                            : Payload::kFormatWithHeldAttributes}
+            .Trailer();
   }
 }
 

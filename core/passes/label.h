@@ -18,6 +18,8 @@ class WeightDigests {
   WeightDigests() = default;
   explicit WeightDigests(std::span<const WeightInfo> weights);
 
+  void Add(const std::string& name, const Digest& digest) { digests_.emplace(name, digest); }
+
   // In the order of graph.weights(); nothing unless all are known.
   std::optional<std::vector<Digest>> Of(const Graph& graph) const;
   // Those that are known, by name.

@@ -32,8 +32,7 @@ absl::Status Oracle::Ask(int backend, const Graph& graph, const Digest& structur
   }
   if (std::cmp_greater(graph.inputs().size() + graph.weights().size() + graph.outputs().size(),
                        target.traits.max_graph_tensors)) {
-    return Attribute(backend, Unsupported("a graph may have at most %d inputs, weights and outputs",
-                                          target.traits.max_graph_tensors));
+    return TooWide(backend);
   }
   const auto ask = [&] {
     return target.backend->Supports(
@@ -59,6 +58,11 @@ absl::Status Oracle::AskOp(int backend, const Graph& graph, NodeId id,
   KERF_RETURN_IF_ERROR(Ask(backend, lowered.graph, StructureOf(lowered.graph)));
   if (question) target.backend->answers().Add(*question, absl::OkStatus());
   return absl::OkStatus();
+}
+
+absl::Status Oracle::TooWide(int backend) const {
+  return Attribute(backend, Unsupported("a graph may have at most %d inputs, weights and outputs",
+                                        traits(backend).max_graph_tensors));
 }
 
 absl::Status Oracle::Attribute(int backend, const absl::Status& answer) const {

@@ -16,9 +16,11 @@ Digest StructureOf(const Graph& graph);
 // Asks backends what they can run, unless they have answered before.
 class Oracle {
  public:
-  // A backend, and the traits to plan for. A request may ask for fixed shapes.
+  // A backend, and the traits to plan for. A request may ask for fixed shapes, or for NetDefs.
   struct Target {
-    char mode() const { return traits.fixed_shapes ? 'F' : 'V'; }
+    char mode() const {
+      return (traits.format == ModelFormat::kOnnx ? "VF" : "vf")[traits.fixed_shapes ? 1 : 0];
+    }
 
     const Backend* backend;
     BackendTraits traits;
@@ -33,6 +35,9 @@ class Oracle {
   // The same for one node of a source graph, of whose outputs `results` are needed.
   absl::Status AskOp(int backend, const Graph& graph, NodeId id,
                      std::span<const ValueId> results) const;
+
+  // The refusal of a graph with more tensors than the backend takes.
+  absl::Status TooWide(int backend) const;
 
   // Puts the backend's name before a refusal.
   absl::Status Attribute(int backend, const absl::Status& answer) const;

@@ -80,6 +80,25 @@ absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, std::span<const
   return place;
 }
 
+absl::Status Unite(const Graph& graph, const Group& group, std::span<const int> reads,
+                   const PlacementRules& rules, const Oracle& oracle, Placement& placement) {
+  std::set<int> places;
+  for (const NodeId id : group.nodes) places.insert(placement[id].backend);
+  if (places.size() == 1 || places.contains(kHost)) return absl::OkStatus();
+  Place place{.reason = absl::StrCat("no one backend takes all of its ", group.kind)};
+  for (const int backend : rules.backends) {
+    absl::Status answer;
+    for (size_t i = 0; answer.ok() && i < group.nodes.size(); ++i)
+      answer = TryBackend(graph, group.nodes[i], reads, backend, oracle);
+    if (absl::IsUnimplemented(answer)) continue;
+    KERF_RETURN_IF_ERROR(answer);
+    place = {.backend = backend};
+    break;
+  }
+  for (const NodeId id : group.nodes) placement[id] = place;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<bool>> ResolveBlocklist(const Graph& graph,
@@ -113,6 +132,8 @@ absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rul
     if (!placement[id].reason.empty()) continue;
     KERF_ASSIGN_OR_RETURN(placement[id], AskBackends(graph, id, reads, rules, oracle));
   }
+  for (const Group& group : rules.groups)
+    KERF_RETURN_IF_ERROR(Unite(graph, group, reads, rules, oracle, placement));
   return placement;
 }
 

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "core/ir/graph.h"
 #include "core/options.h"
+#include "core/passes/group.h"
 #include "core/passes/oracle.h"
 #include "core/passes/shape_gaps.h"
 
@@ -32,10 +33,12 @@ struct PlacementRules {
   // The backends to try, in order.
   std::span<const int> backends;
   bool offload_lookups = false;
+  std::span<const Group> groups;
 };
 
 // Puts each op on the first backend that accepts it alone. A refusal is not an error: the op stays
-// on the host with the reason. Fails only if a backend cannot be asked.
+// on the host with the reason. A group that this would share among backends goes to the first that
+// accepts all of it. Fails only if a backend cannot be asked.
 absl::StatusOr<Placement> PlaceOps(const Graph& graph, const PlacementRules& rules,
                                    const Oracle& oracle);
 

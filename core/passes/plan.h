@@ -31,6 +31,11 @@ struct Partition {
   std::string payload;
   // The weights that the service holds, by name.
   std::map<std::string, Digest> held;
+
+  // Why it is not part of the partition before it. Empty for the first.
+  std::string cut_reason;
+  // The contents of the weights that were its ops' attributes, by name.
+  std::map<std::string, std::string> held_attributes;
 };
 
 // One op of the returned net.
@@ -47,10 +52,10 @@ struct Plan {
 
 // Cuts the graph into lowered partitions that their backends accept whole. A partition that is
 // refused is split; what is too small, has no use or breaks `edge_rule` goes back to the host, with
-// the reason.
+// the reason. No edge comes between the ops of a group.
 absl::StatusOr<Plan> MakePlan(const Graph& graph, Placement placement,
                               const TransformOptions& options, const EdgeRule& edge_rule,
-                              const Oracle& oracle);
+                              const Oracle& oracle, std::span<const Group> groups = {});
 
 // The positions of the nodes in the caller's net, ascending and without repeats.
 std::vector<int> PositionsOf(const Graph& graph, std::span<const NodeId> nodes);

@@ -24,6 +24,18 @@ bool IsTheServersOwn(const absl::Status& failure) {
   return absl::IsCancelled(failure) || !reason::Of(failure).empty();
 }
 
+// A backend reports a write that failed in its own words, if at all. So while its files are still
+// there, we try one more.
+absl::Status CheckRoomIsLeft(const std::filesystem::path& folder) {
+  constexpr size_t kProbeBytes = size_t{1} << 20;
+  const absl::Status written = WriteFile(folder / "probe", std::string(kProbeBytes, 'x'));
+  if (!absl::IsResourceExhausted(written)) return absl::OkStatus();
+  return reason::With(
+      reason::kNoRoom,
+      absl::ResourceExhaustedError("the store's disk filled up during a compile; free some of it, "
+                                   "as 'kerf gc' does, or give the store a larger one"));
+}
+
 std::string_view HowToUpload(const ParsedPayload& source, const std::string& weight) {
   if (!source.held.contains(weight)) return "create the net again in its host";
   return source.from_onnx
@@ -132,19 +144,39 @@ absl::StatusOr<Compiler::Origin> Compiler::LoadFrom(Tier tier, const Job& job,
   return absl::NotFoundError("");
 }
 
-absl::StatusOr<Compiler::Origin> Compiler::CompileArtifact(const Job& job, const ArtifactId& id) {
+absl::Status Compiler::Precompile(const Job& job) {
+  const ArtifactId id = ArtifactId::Of(job.executable.fingerprint);
+  if (!job.executable.backend.saves_artifacts || ReadManifest(job.store, id).ok())
+    return absl::OkStatus();
+  KERF_RETURN_IF_ERROR(job.store.Prepare());
   KERF_ASSIGN_OR_RETURN(const auto folder, ScratchFolder::Create(job.store.volume().scratch()));
-  Response compiled;
+  const absl::StatusOr<int64_t> private_bytes = CompileInto(folder->path(), job);
+  // The machine that serves it may have the memory, the time or the device that this one lacks.
+  if (!private_bytes.ok())
+    return IsTheServersOwn(private_bytes.status()) ? private_bytes.status() : absl::OkStatus();
+  return SaveArtifact(job.store, id, folder->path(), *private_bytes).status();
+}
+
+absl::StatusOr<int64_t> Compiler::CompileInto(const std::filesystem::path& folder, const Job& job) {
+  int64_t private_bytes = 0;
   KERF_RETURN_IF_ERROR(WithWeights(job, [&](const Source& source) {
     Request request;
     *request.mutable_compile()->mutable_source() = source;
-    request.mutable_compile()->set_folder(folder->path().string());
-    KERF_ASSIGN_OR_RETURN(compiled, pool_.Call(request));
-    return absl::OkStatus();
+    request.mutable_compile()->set_folder(folder.string());
+    const absl::StatusOr<Response> compiled = pool_.Call(request);
+    if (!compiled.ok()) KERF_RETURN_IF_ERROR(CheckRoomIsLeft(folder));
+    if (compiled.ok()) private_bytes = compiled->private_bytes();
+    return compiled.status();
   }));
+  return private_bytes;
+}
+
+absl::StatusOr<Compiler::Origin> Compiler::CompileArtifact(const Job& job, const ArtifactId& id) {
+  KERF_ASSIGN_OR_RETURN(const auto folder, ScratchFolder::Create(job.store.volume().scratch()));
+  KERF_ASSIGN_OR_RETURN(const int64_t private_bytes, CompileInto(folder->path(), job));
   KERF_ASSIGN_OR_RETURN(const uint64_t mark, watcher_->Watch(job.store.Folder(Store::kParts)));
   KERF_ASSIGN_OR_RETURN(Manifest manifest,
-                        SaveArtifact(job.store, id, folder->path(), compiled.private_bytes()));
+                        SaveArtifact(job.store, id, folder->path(), private_bytes));
   absl::Status loaded = LoadArtifact(job, manifest, mark);
   if (loaded.ok()) return std::nullopt;
   if (IsTheServersOwn(loaded) || absl::IsUnavailable(loaded)) return loaded;
@@ -212,7 +244,8 @@ absl::Status Compiler::WithWeights(const Job& job,
 }
 
 absl::Status Compiler::Explain(const Executable& executable, const absl::Status& failure) const {
-  std::string cause(failure.message());
+  const ParsedPayload& source = *executable.graph.source;
+  std::string cause = source.op_names.RestoreIn(failure.message());
   absl::StatusCode code = failure.code();
   if (code == absl::StatusCode::kDeadlineExceeded) {
     cause = absl::StrFormat("it took more than %s (limits.compile_seconds)",
@@ -223,12 +256,13 @@ absl::Status Compiler::Explain(const Executable& executable, const absl::Status&
   }
   if (code != absl::StatusCode::kDeadlineExceeded && code != absl::StatusCode::kResourceExhausted)
     code = absl::StatusCode::kInternal;
-  const ParsedPayload& source = *executable.graph.source;
-  return Error(code,
-               "backend %s cannot compile model %s: %s; to keep those ops on the host, transform "
-               "the net with --block %s",
-               Quote(executable.backend.name), Quote(source.name.ToString()), cause,
-               Printable(source.ops));
+  const absl::Status error = Error(
+      code,
+      "backend %s cannot compile model %s: %s; to keep those ops on the host, transform "
+      "the net with --block %s",
+      Quote(executable.backend.name), Quote(source.name.ToString()), cause, Printable(source.ops));
+  const bool would_again = absl::IsInternal(error) && !absl::IsUnavailable(failure);
+  return would_again ? reason::With(reason::kCompileFailed, error) : error;
 }
 
 }  // namespace kerf

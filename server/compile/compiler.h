@@ -32,7 +32,7 @@ class Compiler {
     const LoadFiles& load;
   };
 
-  // All four must outlive the compiler. Without a watcher, it refuses all jobs.
+  // All four must outlive the compiler. Without a watcher, it can only precompile.
   Compiler(const Config& config, WorkerPool& pool, Watcher* watcher, Metrics& metrics)
       : limits_(config.limits),
         pool_(pool),
@@ -43,6 +43,8 @@ class Compiler {
 
   // A Loadable's `obtain`. The reason MISSING_WEIGHT means that the store lacks one.
   absl::Status Obtain(const Job& job);
+  // For a process that runs nothing: leaves the artifact in the store, and does not call job.load.
+  absl::Status Precompile(const Job& job);
 
   int64_t waiting() const { return compiles_.waiting(); }
 
@@ -54,6 +56,8 @@ class Compiler {
   // NOT_FOUND if the tier has no artifact that is of use.
   absl::StatusOr<Origin> LoadFrom(Tier tier, const Job& job, const ArtifactId& id);
   absl::StatusOr<Origin> CompileArtifact(const Job& job, const ArtifactId& id);
+  // Returns the memory that the artifact takes besides its files.
+  absl::StatusOr<int64_t> CompileInto(const std::filesystem::path& folder, const Job& job);
   absl::StatusOr<Origin> CompileInRunner(const Job& job);
   // Measures its memory first, unless `manifest` has that. `mark` is from before its parts were
   // checked.

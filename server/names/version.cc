@@ -39,7 +39,8 @@ ParsedPayload::ParsedPayload(std::string bytes, const Payload& payload)
       hasher(payload.graph),
       tensor_names(NamesDigest(payload.graph)),
       weight_bytes(WeightBytes(payload.graph)),
-      node_count(payload.graph.node_count()) {}
+      node_count(payload.graph.node_count()),
+      op_names(payload.graph) {}
 
 WeightedGraph::WeightedGraph(std::shared_ptr<const ParsedPayload> source,
                              std::vector<Digest> weights)

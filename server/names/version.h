@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/onnx/op_names.h"
 #include "core/payload.h"
 
 // A *name* points to versions. A *version* is a graph under its tensors' names, and the executable
@@ -43,6 +44,7 @@ struct ParsedPayload {
   Digest tensor_names;
   int64_t weight_bytes;
   int64_t node_count;
+  OpNames op_names;
 };
 
 struct WeightedGraph {

@@ -74,6 +74,7 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   options.hold_weights = request.hold_weights();
   options.devices.insert(request.devices().begin(), request.devices().end());
   options.keep_edge_ops = request.keep_edge_ops();
+  options.netdef_payloads = request.netdef_payloads();
   options.debug = request.debug();
   for (const v1::TensorBounds& input : request.inputs()) {
     KERF_ASSIGN_OR_RETURN(options.spec.inputs.emplace_back(), DecodeHint(input));

@@ -1,6 +1,7 @@
 #include "server/planning/explain.h"
 
 #include "base/text.h"
+#include "core/onnx/ops/required_sizes.h"
 #include "core/passes/explain.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/planning/op_counts.h"
@@ -52,6 +53,22 @@ void EncodeGraph(const Transformed& result, v1::Explanation& out) {
   }
 }
 
+void EncodeRequiredSizes(const Graph& graph, v1::Explanation& out) {
+  if (!graph.is_onnx()) return;
+  const SymbolBounds required = onnx_ops::RequiredSizes(graph);
+  for (const ValueId id : graph.inputs()) {
+    const Shape dims = graph.value(id).type.value_or(TensorType()).dims;
+    for (int axis = 0; axis < std::ssize(dims); ++axis) {
+      const auto size = required.find(dims[axis].ToString());
+      if (size == required.end()) continue;
+      v1::Explanation::RequiredSize& entry = *out.add_required_sizes();
+      entry.set_tensor(id);
+      entry.set_axis(axis);
+      entry.set_size(size->second);
+    }
+  }
+}
+
 }  // namespace
 
 void ReportExplanation(const Transformed& result, v1::Report& report) {
@@ -82,6 +99,7 @@ void ReportExplanation(const Transformed& result, v1::Report& report) {
   }
   EncodeConstantOps(result.analysis, report);
   EncodeGraph(result, explanation);
+  EncodeRequiredSizes(graph, explanation);
 }
 
 }  // namespace kerf::planning

@@ -7,7 +7,9 @@ namespace kerf {
 
 OpCounts OpCounts::Of(const v1::Report& report) {
   absl::flat_hash_set<int> positions;
-  for (const v1::Report::HostOp& op : report.host_ops()) positions.insert(op.net_pos());
+  for (const v1::Report::HostOp& op : report.host_ops()) {
+    if (!op.added()) positions.insert(op.net_pos());
+  }
   const auto on_host = static_cast<int>(positions.size());
   for (const v1::Report::Partition& partition : report.partitions())
     positions.insert(partition.ops().begin(), partition.ops().end());

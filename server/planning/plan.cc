@@ -1,5 +1,6 @@
 #include "server/planning/plan.h"
 
+#include <deque>
 #include <thread>
 
 #include "base/status.h"
@@ -10,6 +11,7 @@
 #include "server/planning/decode.h"
 #include "server/planning/explain.h"
 #include "server/planning/report.h"
+#include "server/worker/dry_run.h"
 
 namespace kerf::planning {
 namespace {
@@ -54,6 +56,8 @@ absl::Status Offload(const SerializedNet& net, const TransformOptions& options, 
   for (const auto& [pass, seconds] : result.analysis.clock.seconds())
     (*answer.mutable_pass_seconds())[pass] = seconds;
   for (Partition& partition : result.plan.partitions) {
+    for (auto& [name, bytes] : partition.held_attributes)
+      answer.add_held_attributes(std::move(bytes));
     store::v1::Record::Entry& entry = *answer.add_partitions();
     entry.set_payload(std::move(partition.payload));
     const auto weights = result.analysis.digests.Of(partition.lowered.graph);
@@ -67,7 +71,7 @@ absl::Status Offload(const SerializedNet& net, const TransformOptions& options, 
 }
 
 absl::Status PlanForGoal(const v1::TransformRequest& request, const Limits& limits,
-                         Backends backends, v1::TransformResponse& response,
+                         Backends backends, bool dry_runs, v1::TransformResponse& response,
                          worker::v1::Response& answer) {
   if (request.net_case() == v1::TransformRequest::NET_NOT_SET)
     return Invalid("the request has no net");
@@ -76,6 +80,13 @@ absl::Status PlanForGoal(const v1::TransformRequest& request, const Limits& limi
                                 : SerializedNet{ModelFormat::kNetDef, request.caffe2_net()};
   KERF_ASSIGN_OR_RETURN(TransformOptions options, DecodeOptions(request));
   options.limits = limits;
+  std::deque<DryRunBackend> wary;
+  std::vector<const Backend*> wary_backends;
+  if (dry_runs) {
+    options.dry_run = DryRun;
+    for (const Backend* backend : backends) wary_backends.push_back(&wary.emplace_back(*backend));
+    backends = wary_backends;
+  }
   switch (request.goal()) {
     case v1::GOAL_UNSPECIFIED:
       return Offload(net, options, backends, response, answer);
@@ -92,12 +103,12 @@ absl::Status PlanForGoal(const v1::TransformRequest& request, const Limits& limi
 
 }  // namespace
 
-absl::Status Plan(std::string_view request, const Limits& limits, Backends backends,
+absl::Status Plan(std::string_view request, const Limits& limits, Backends backends, bool dry_runs,
                   worker::v1::Response& answer) {
   v1::TransformRequest parsed;
   if (!parsed.ParseFromString(request)) return Invalid("the request is malformed");
   v1::TransformResponse response;
-  KERF_RETURN_IF_ERROR(PlanForGoal(parsed, limits, backends, response, answer));
+  KERF_RETURN_IF_ERROR(PlanForGoal(parsed, limits, backends, dry_runs, response, answer));
   answer.set_planned(response.SerializeAsString());
   return absl::OkStatus();
 }

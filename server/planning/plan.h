@@ -16,6 +16,7 @@ namespace kerf::planning {
 // The part of a Transform call that needs no store, which a worker does. `request` is a serialized
 // TransformRequest. The answer has the call's response, and the partitions to register.
 absl::Status Plan(std::string_view request, const Limits& limits,
-                  std::span<const Backend* const> backends, worker::v1::Response& answer);
+                  std::span<const Backend* const> backends, bool dry_runs,
+                  worker::v1::Response& answer);
 
 }  // namespace kerf::planning

@@ -13,6 +13,10 @@ absl::StatusOr<worker::v1::Response> Planner::Plan(const v1::TransformRequest& r
   worker::v1::Request call;
   call.set_plan(request.SerializeAsString());
   absl::StatusOr<worker::v1::Response> answer = pool_.Call(call, cancelled);
+  if (absl::IsAborted(answer.status())) {
+    call.set_dry_runs(true);
+    answer = pool_.Call(call, cancelled);
+  }
   const bool crashed = absl::IsAborted(answer.status());
   if (crashed || absl::IsDeadlineExceeded(answer.status())) {
     return Error(crashed ? absl::StatusCode::kInternal : absl::StatusCode::kDeadlineExceeded,

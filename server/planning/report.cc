@@ -16,6 +16,8 @@ void ReportPartition(const Graph& graph, const Partition& partition, v1::Report:
   for (const ValueId id : lowered.inputs) EncodeBounds(graph.value(id), *out.add_inputs());
   for (const ValueId id : lowered.outputs) EncodeBounds(graph.value(id), *out.add_outputs());
   for (const ValueId id : lowered.weights) out.add_weights(graph.value(id).name);
+  for (const auto& [name, bytes] : partition.held_attributes) out.add_weights(name);
+  out.set_cut_reason(partition.cut_reason);
   for (const ValueId id : UnboundedIn(graph, partition)) out.add_unbounded(graph.value(id).name);
   const Estimate& estimate = partition.estimate;
   out.set_weight_bytes(estimate.weight_bytes);
@@ -23,13 +25,14 @@ void ReportPartition(const Graph& graph, const Partition& partition, v1::Report:
   out.set_traffic_bytes(static_cast<int64_t>(std::min(estimate.traffic_bytes.most, 0x1p62)));
 }
 
-void AddHostOp(int position, std::string_view type, std::string_view reason, double work,
-               v1::Report& report) {
+v1::Report::HostOp& AddHostOp(int position, std::string_view type, std::string_view reason,
+                              double work, v1::Report& report) {
   v1::Report::HostOp& out = *report.add_host_ops();
   out.set_net_pos(position);
   out.set_type(Printable(type));
   out.set_reason(reason);
   out.set_work(work);
+  return out;
 }
 
 // ONNX's Constant ops are weights to the passes. Each counts as the host's if the host needs it,
@@ -103,7 +106,11 @@ void ReportPlan(const Transformed& result, std::span<const Backend* const> backe
     out.set_position(report.partitions_size() - 1);
     out.set_backend(backends[partition.backend]->name());
     ReportPartition(graph, partition, out);
-    held.insert(partition.held.begin(), partition.held.end());
+    out.set_backend_version(backends[partition.backend]->version());
+    // The server has the attributes from the request, so no caller needs to upload those.
+    for (const auto& weight : partition.held) {
+      if (!partition.held_attributes.contains(weight.first)) held.insert(weight);
+    }
   }
   for (const auto& [name, digest] : held) {
     report.add_held_weights(name);
@@ -112,8 +119,9 @@ void ReportPlan(const Transformed& result, std::span<const Backend* const> backe
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const Place& place = result.plan.placement[id];
     const Node& node = graph.node(id);
-    if (place.backend == kHost)
-      AddHostOp(node.position, node.op, place.reason, WorkOf(graph, node).most, report);
+    if (place.backend != kHost) continue;
+    AddHostOp(node.position, node.op, place.reason, WorkOf(graph, node).most, report)
+        .set_added(result.analysis.added_ops.contains(id));
   }
   if (!result.analysis.constant_ops.empty())
     ReportConstantOps(result.analysis, result.plan, report);

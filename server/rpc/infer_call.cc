@@ -149,10 +149,14 @@ class Inference : public std::enable_shared_from_this<Inference> {
     call_.tenant.usage().NoteUse(version_);
     const auto done = [self = shared_from_this()](const auto& outputs) {
       self->done_(outputs.ok() ? WithoutThrowing([&] { return self->Encode(*outputs); })
-                               : outputs.status());
+                               : self->WithOpNames(outputs.status()));
     };
     return RunRequest{call_.tenant.loader().LoadableOf(version_), std::move(inputs), chosen_,
                       call_.cancelled, done};
+  }
+
+  absl::Status WithOpNames(const absl::Status& error) const {
+    return Reworded(error, version_->source().op_names.RestoreIn(error.message()));
   }
 
   absl::Status Encode(std::span<const TensorView> outputs) {

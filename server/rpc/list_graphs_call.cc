@@ -46,6 +46,7 @@ class Lister {
     graph->set_fingerprint(version.fingerprint().hex());
     graph->set_graph_id(version.executable.graph.id.hex());
     graph->set_backend(version.executable.backend.name);
+    graph->set_backend_version(version.executable.backend.version);
     graph->set_compiled(state.loaded);
     graph->set_leases(state.leases);
     graph->set_quarantined(loader_.IsQuarantined(version));

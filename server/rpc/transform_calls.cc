@@ -24,6 +24,20 @@ std::vector<std::string> CutOptions(const v1::TransformRequest& request) {
           absl::StrFormat("freeze-initializers=%v", request.freeze_initializers())};
 }
 
+absl::Status StoreHeldAttributes(const worker::v1::Response& planned, const Store& store) {
+  for (const std::string& bytes : planned.held_attributes()) {
+    const Digest digest = Digest::Of(bytes);
+    KERF_ASSIGN_OR_RETURN(const std::vector<Digest> missing,
+                          store.FindMissingWeights({&digest, 1}));
+    // No caller could upload it after a compile has found it damaged.
+    if (missing.empty() && store.VerifyWeight(digest).ok()) continue;
+    KERF_ASSIGN_OR_RETURN(WeightUpload upload, store.BeginUpload(digest, std::ssize(bytes)));
+    KERF_RETURN_IF_ERROR(upload.Append(bytes));
+    KERF_RETURN_IF_ERROR(upload.Commit());
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Transform(const Call& call, const v1::TransformRequest& request,
@@ -39,6 +53,7 @@ absl::Status Transform(const Call& call, const v1::TransformRequest& request,
     return absl::OkStatus();
 
   KERF_RETURN_IF_ERROR(tenant.names().Pull(response.report().model_id()).status());
+  KERF_RETURN_IF_ERROR(StoreHeldAttributes(planned, tenant.store()));
   const auto options = std::make_shared<const std::vector<std::string>>(CutOptions(request));
   std::vector<Record::Entry> entries(planned.partitions_size());
   for (int i = 0; i < planned.partitions_size(); ++i) {

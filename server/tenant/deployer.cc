@@ -16,7 +16,9 @@ constexpr size_t kMostErrorBytes = 2048;
 
 // If so, the same record may well compile later.
 bool MayPass(const absl::Status& failure) {
-  return absl::IsCancelled(failure) || absl::IsUnavailable(failure) || !reason::Of(failure).empty();
+  const std::string why = reason::Of(failure);
+  return absl::IsCancelled(failure) || absl::IsUnavailable(failure) ||
+         (!why.empty() && why != reason::kCompileFailed);
 }
 
 absl::Status NoLongerPending(const std::string& model_id) {
@@ -109,8 +111,9 @@ absl::Status Deployer::CompileAndCommit(const Record& record, bool must_exist,
 
 absl::Status Deployer::Compile(const Record& record, const Cancelled& cancelled) {
   for (const Record::Entry& entry : record.entries) {
-    if (!compiles_ || !entry.version) continue;
-    KERF_RETURN_IF_ERROR(loader_.Load(entry.version, cancelled));
+    if (!entry.version) continue;
+    KERF_RETURN_IF_ERROR(runs_ ? loader_.Load(entry.version, cancelled)
+                               : loader_.Precompile(*entry.version));
     loader_.runtime().faults().Pardon(loader_.KeyOf(entry.version->fingerprint()));
   }
   return absl::OkStatus();

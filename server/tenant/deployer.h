@@ -10,9 +10,10 @@ namespace kerf {
 // weights are there and it has compiled, and only then *ready*, which moves its names. Thread-safe.
 class Deployer {
  public:
-  // All must outlive the deployer. Without `compiles`, a record is ready once it has its weights.
-  Deployer(const Store& store, NameIndex& names, GraphLoader& loader, bool compiles)
-      : store_(store), names_(names), loader_(loader), compiles_(compiles) {}
+  // All must outlive the deployer. Without `runs`, a record is ready once it has compiled,
+  // unloaded.
+  Deployer(const Store& store, NameIndex& names, GraphLoader& loader, bool runs)
+      : store_(store), names_(names), loader_(loader), runs_(runs) {}
 
   // Records a transform's partitions, all at once. If weights are missing, returns the id under
   // which it is pending, and otherwise an empty one. The model must have been pulled.
@@ -50,7 +51,7 @@ class Deployer {
   const Store& store_;
   NameIndex& names_;
   GraphLoader& loader_;
-  const bool compiles_;
+  const bool runs_;
   // Held from reading a model's history to changing it, and never during a compile.
   std::array<Mutex, 64> mutexes_;
 };

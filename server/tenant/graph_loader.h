@@ -28,6 +28,10 @@ class GraphLoader {
   absl::Status Load(std::shared_ptr<const Version> version, const Cancelled& cancelled) {
     return runtime_.Load(LoadableOf(std::move(version)), cancelled);
   }
+  absl::Status Precompile(const Version& version) {
+    return compiler_.Precompile(
+        {version.executable, store_, tenant_, [] { return "new"; }, nullptr});
+  }
 
   GraphCache::State StateOf(const Version& version) const {
     return runtime_.graphs().StateOf(KeyOf(version.fingerprint()));

@@ -49,7 +49,7 @@ Tenant::Tenant(std::string name, std::unique_ptr<const Store> store,
       records_(std::move(records)),
       names_(*store_, *records_, shared.backends, shared.config.limits),
       loader_(name_, *store_, names_, usage_, shared.compiler, shared.runtime),
-      deployer_(*store_, names_, loader_, shared.compiles),
+      deployer_(*store_, names_, loader_, shared.runs),
       collector_(*store_, names_, usage_, loader_, shared.policy),
       calls_("calls", shared.config.limits.calls, {}) {}
 

@@ -24,7 +24,7 @@ class Tenant {
     Runtime& runtime;
     GarbageCollector::Policy policy;
     // Whether a version must compile before it is ready.
-    bool compiles = true;
+    bool runs = true;
   };
 
   // Reads nothing yet. `records` is over `store`.

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/status.h"
+#include "core/onnx/held_attributes.h"
 #include "core/payload.h"
 #include "server/common/process_usage.h"
 
@@ -23,6 +24,8 @@ struct Opened {
       KERF_ASSIGN_OR_RETURN(opened.files.emplace_back(), MappedFile::Open(path));
       opened.weights.push_back(opened.files.back()->bytes());
     }
+    if (source.files().empty())
+      KERF_RETURN_IF_ERROR(RestoreAttributes(opened.graph, opened.weights));
     return opened;
   }
 

@@ -38,7 +38,8 @@ class Worker final : public ParentRequests {
         return Describe(*backends, request.describe(), response);
       case Request::kPlan: {
         KERF_ASSIGN_OR_RETURN(const std::vector<const Backend*> all, backends->All());
-        return planning::Plan(request.plan(), backends->config().limits, all, response);
+        return planning::Plan(request.plan(), backends->config().limits, all, request.dry_runs(),
+                              response);
       }
       case Request::kCompile:
         return executables::Compile(*backends, request.compile(), response);

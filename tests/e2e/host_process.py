@@ -46,6 +46,17 @@ def run(key, inputs, outputs):
     return {name: v[0] if isinstance(v, tuple) else v for name, v in fetched.items()}
 
 
+def count_failures(key, count):
+    """Of that many runs on the inputs that were last fed."""
+    failures = 0
+    for _ in range(count):
+        try:
+            _models[key][1].run()
+        except RuntimeError:
+            failures += 1
+    return failures
+
+
 def time_runs(key, count):
     """Seconds for one run on the inputs that were last fed."""
     start = time.perf_counter()

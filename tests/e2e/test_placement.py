@@ -60,7 +60,7 @@ def test_a_graph_that_is_too_large_is_split(config, local):
 
 def test_a_partition_never_needs_more_than_one_run_can_carry():
     model = make_model([op("Relu", "x", "y")], ROWS, ["y"])
-    model.spec["inputs"]["x"]["dims"] = [5, 20_000_000]
+    model.spec["inputs"]["x"]["dims"] = [5, 80_000_000]
     assert "256.0 MiB that one run may have" in model.transform().report["host_ops"][0]["reason"]
 
 

@@ -192,11 +192,12 @@ def test_a_fault_while_compiling_fails_that_request_alone(backend, configured, t
 
 
 @each_backend
-def test_a_crash_while_planning_fails_that_request_alone(backend, configured, tmp_path):
+def test_a_crash_while_planning_costs_that_op_alone(backend, configured, tmp_path):
     server = configured(backends=[backend])
-    with pytest.raises(AssertionError, match="its process died of signal 11"):
-        transform(one_op("Atan"), tmp_path, server)
-    transform(mlp(), tmp_path, server).check(ROWS)
+    text = "g (float[n, 40] x) => (float[n, 40] y) { a = Neg(x)  b = Atan(a)  y = Abs(b) }"
+    thin = transform(parse(text), tmp_path, server).check(ROWS)
+    assert thin.ops == ["Onnxifi", "Atan", "Onnxifi"]
+    assert "its process died of signal 11" in thin.reasons["Atan"]
     result = run_kerf("explain", tmp_path / "model.onnx", "--server", server.address)
     assert (result.returncode, exits(server, "crash")) == (0, 0)
 

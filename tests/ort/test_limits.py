@@ -146,8 +146,11 @@ def test_a_run_request_has_a_limit(configured, tmp_path):
     server = configured(limits={"run_bytes": 16_000})
     with pytest.raises(Exception, match=r"16160 bytes; .* is 16000 \(limits.run_bytes\)"):
         transform(mlp(), tmp_path, server).session().run(None, {"x": floats(101, 40)})
-    thin = transform(mlp(), tmp_path, server, "--max-batch", 101).check({"x": floats(101, 40)})
-    assert "(limits.run_bytes)" in thin.reasons["MatMul"]
+    thin = transform(mlp(), tmp_path, server, "--max-batch", 101).check({"x": floats(90, 40)})
+    assert (thin.ops, "(limits.run_bytes)" in thin.stderr) == (["Onnxifi"], True)
+    wide = parse("g (float[n, 5000] x) => (float[n, 5000] y) { y = Neg(x) }")
+    thin = transform(wide, tmp_path, server).check({"x": floats(1, 5000)})
+    assert "even its smallest inputs pass" in thin.reasons["Neg"]
 
 
 def test_a_long_chain_needs_no_deep_stack(transform):

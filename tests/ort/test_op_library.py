@@ -4,14 +4,17 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import onnx_models
-from harness import BUILD, PATIENCE, Kerfd, run_kerf
-from onnx_models import LIBRARY, floats, mlp, plain_session, save, thin_session
+from harness import BUILD, PATIENCE, Kerfd, run_kerf, wait_until
+from onnx_models import LIBRARY, floats, mlp, parse, plain_session, save, thin_session
+from test_limits import COUNTER, FOREVER
 
 
 def output_of(command, server):
@@ -110,3 +113,38 @@ def test_a_wrong_file_or_flag_is_named(contents, flags, message, tmp_path):
     (tmp_path / "model.onnx").write_bytes(contents)
     result = run_kerf("transform", tmp_path / "model.onnx", "-o", tmp_path / "thin.onnx", *flags)
     assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+
+
+def test_other_threads_run_while_a_session_waits_for_its_server(kerfd, tmp_path):
+    thin = onnx_models.transform(mlp(), tmp_path, kerfd)
+    kerfd.kill()
+    # Only a thread that runs during the wait can start the server that ends it.
+    starter = threading.Timer(0.5, kerfd.start)
+    starter.start()
+    try:
+        thin.check({"x": floats(2, 40)})
+    finally:
+        starter.join()
+
+
+@pytest.mark.parametrize("setting", ["variable", "entry"])
+def test_a_run_ends_at_its_timeout_and_the_server_stops_it(setting, kerfd, tmp_path, monkeypatch):
+    thin = onnx_models.transform(parse(COUNTER), tmp_path, kerfd)
+    monkeypatch.setenv("KERF_SERVER", kerfd.address)
+    monkeypatch.setenv("KERF_TIMEOUT", "1000")
+    monkeypatch.setenv("KERF_RUN_TIMEOUT", "1" if setting == "variable" else "1000")
+    options = ort.SessionOptions()
+    options.register_custom_ops_library(str(LIBRARY))
+    if setting == "entry":
+        options.add_session_config_entry("kerf.run_timeout", "1")
+    session = ort.InferenceSession(thin.path, options)
+    with pytest.raises(Exception, match="longer than KERF_RUN_TIMEOUT"):
+        session.run(None, FOREVER)
+    wait_until(lambda: "the caller gave up on the run" in kerfd.log)
+    assert session.run(None, {"n": np.array(1)}) == [1]
+    kerfd.kill()
+    with pytest.raises(Exception, match="longer than KERF_RUN_TIMEOUT"):
+        session.run(None, {"n": np.array(1)})
+    monkeypatch.setenv("KERF_RUN_TIMEOUT", "soon")
+    with pytest.raises(Exception, match="KERF_RUN_TIMEOUT is 'soon', but must be a positive"):
+        thin.session()

@@ -96,10 +96,10 @@ def test_block_list_debug_and_bound_shapes(tmp_path):
     check(net, source)
 
 
-def test_use_onnx_chooses_the_payload_unless_a_server_does():
+def test_use_onnx_chooses_the_payload():
     source = dense()
     net = kerf.onnxifi_caffe2_net(source, {"x": (2, 4)}, use_onnx=False)
-    assert onnxifi_argument(net, "use_onnx").i == (1 if SERVER else 0)
+    assert onnxifi_argument(net, "use_onnx").i == 0
     feed(x=(2, 4))
     check(net, source)
 

@@ -5,6 +5,7 @@ import re
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from harness import kerf, run_kerf
@@ -222,3 +223,112 @@ def test_a_servers_own_backend_is_judged_and_its_models_stay_as_they_are(
     assert run_kerf("verify", *onnx_chain(model, "Sin"), *flags).returncode == 1
     assert run_kerf("verify", *onnx_chain(model, "Neg"), *flags).returncode == 0
     assert server.graphs() == before
+
+
+def test_the_engines_are_named_and_the_users_own_runtime_can_judge(model):
+    path = model(
+        """g (float[batch, 2] x) => (string[n] s, seq(map(int64, float)) m) {
+        a = Neg(x)  m = ai.onnx.ml.ZipMap<classlabels_int64s=[4, 7]>(a)  i = Cast<to=7>(a)  s = Cast<to=8>(i) }""",
+        ai_onnx_ml=3,
+    )
+    bundled = kerf("verify", path, "--max-batch", "2")
+    assert re.search(
+        r"ran on (onnxruntime-1.24.\d+), which kerf bundles, and the partitions on ort \(\1\)",
+        bundled,
+    )
+    own = kerf("verify", path, "--max-batch", "2", "--ort-python", sys.executable)
+    assert f"ran on onnxruntime-{onnxruntime.__version__} in '" in own
+    assert [row[1] for row in table(own)] == [row[1] for row in table(bundled)]
+
+
+def test_a_difference_between_releases_is_found(model):
+    """ONNX Runtime 1.24 pads a MaxPool wrongly, so kerf's answer is that of later releases."""
+    path = model(
+        """g (float[1, 1, 2, 2] x) => (y) {
+          a = Abs(x)  n = Neg(a)  p = Pad(n, pads)  y = MaxPool<kernel_shape=[2, 2]>(p) }""",
+        17,
+        weights={"pads": np.array([0, 0, 1, 1] * 2)},
+    )
+    assert run_kerf("verify", path).returncode == 1
+    assert run_kerf("verify", path, "--ort-python", sys.executable).returncode == 0
+
+
+def test_a_source_that_differs_from_itself_is_not_compared(model):
+    result = run_kerf(
+        "verify",
+        model("g (float[9] x) => (y) { a = Neg(x)  b = RandomNormalLike(x)  y = Add(a, b) }"),
+    )
+    assert (result.returncode, table(result.stdout)) == (1, [])
+    assert "the source does not agree with itself: 'y' differs between two runs" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "visible"])
+def test_a_mask_has_no_holes(name, model):
+    """Here each hole is a random number."""
+    path = model(f"""g (float[batch, seq] x, int64[batch, seq] {name}) => (y) {{
+        keep = Cast<to=9>({name})  noise = RandomNormalLike(x)  y = Where(keep, x, noise) }}""")
+    result = run_kerf("verify", path, "--max-batch", "4", "--max-seq", "9")
+    assert (result.returncode, len(table(result.stdout))) == (0, 3), result.stderr
+
+
+def test_a_decoders_lengths_add_up_and_its_head_size_stays(model):
+    cache = "float[batch, 2, past_seq, kv_cache_dim]"
+    path = model(
+        f"""g (float[batch, seq, 64] q, int64[batch, total_seq] attention_mask, {cache} past_key, {cache} past_value)
+              => (y, present_key, present_value) {{
+          seen = ReduceSum<keepdims=0>(attention_mask, one)  before = Sub(seen, one)  lengths = Cast<to=6>(before)
+          s = Shape<start=1>(attention_mask)  n = Squeeze(s)  total = Cast<to=6>(n)
+          y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(
+              q, q, q, past_key, past_value, lengths, total) }}""",
+        weights={"one": np.array([1])},
+        com_microsoft=1,
+    )
+    result = run_kerf(
+        "verify", path, "--max-batch", "2", "--max-seq", "12", "--dim", "kv_cache_dim=64"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert [row[2] for row in table(result.stdout) if row[1] != "present_value"] == [
+        *("float32[1,1,64]", "float32[1,2,2,32]"),
+        *("float32[1,1,64]", "float32[1,2,7,32]"),
+        *("float32[2,12,64]", "float32[2,2,12,32]"),
+    ]
+
+
+WORDS = """g (string[{dims}] words, float[?, 2] x) => (int64[2, n] y, z) {{
+    ids = ai.onnx.ml.LabelEncoder<keys_strings=["élan", "ash"], values_int64s=[1, 1], default_int64=0>(words)
+    y = NonZero(ids)  f = Cast<to=1>(ids)  z = Add(f, x) }}"""
+
+
+@pytest.mark.parametrize("judge", [[], ["--ort-python", sys.executable]], ids=["bundled", "python"])
+def test_strings_are_drawn_from_those_that_the_model_knows(judge, model):
+    text = kerf(
+        "verify", model(WORDS.format(dims="?, 2"), ai_onnx_ml=3), "--max-batch", "3", *judge
+    )
+    assert [row[2] for row in table(text)][::2] == ["int64[2,2]", "int64[2,4]", "int64[2,6]"]
+
+
+def test_the_advice_for_strings_without_a_shape_works(model, tmp_path):
+    path = model(WORDS.format(dims=""), ai_onnx_ml=3)
+    assert "give --input NAME=DIMS or --feed" in run_kerf("verify", path).stderr
+    for hint in ("words=3,2", "words=3,2:string"):
+        kerf("verify", path, "--input", hint, "--max-batch", "3")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["U", "S"])
+def test_given_strings_are_read_as_numpy_reads_them(dtype, order, model, tmp_path):
+    words = np.array([["élan", "ash"], ["", "elan"], ["ash", "ashes"]])
+    words = np.char.encode(words) if dtype == "S" else words
+    np.save(tmp_path / "words.npy", np.asarray(words, order=order))
+    flags = [
+        model(WORDS.format(dims="?, 2"), ai_onnx_ml=3),
+        "--feed",
+        f"words={tmp_path / 'words.npy'}",
+    ]
+    assert [row[2] for row in table(kerf("verify", *flags))][::2] == [
+        "int64[2,2]",
+        "int64[2,2]",
+        "int64[2,3]",
+    ]
+    np.save(tmp_path / "words.npy", words.astype(object))
+    assert "save it with astype(str)" in run_kerf("verify", *flags).stderr

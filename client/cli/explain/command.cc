@@ -55,6 +55,7 @@ void PrintPartitions(const v1::Report& report) {
     }
     PrintLine(absl::StrCat("Partition ", partition.position(), " on ", partition.backend(), ": ",
                            FiguresOf(partition, report.explanation())));
+    if (!partition.cut_reason().empty()) PrintLine("  cut      " + partition.cut_reason());
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
     PrintLine("  padding  " + PaddingOf(partition));

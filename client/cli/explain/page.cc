@@ -78,6 +78,7 @@ std::string PartitionSummary(const v1::Report::Partition& partition,
       Heading(partition.position(),
               absl::StrCat("Partition ", partition.position(), " on ", partition.backend())),
       Element("p", FiguresOf(partition, explanation)), "<dl>",
+      partition.cut_reason().empty() ? "" : Row("Cut", partition.cut_reason()),
       Rows("Inputs", pointers(partition.inputs())), Rows("Outputs", pointers(partition.outputs())),
       Row("Padding", PaddingOf(partition)), "</dl>\n");
 }

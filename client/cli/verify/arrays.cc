@@ -71,31 +71,89 @@ std::optional<DType> DTypeOfDescr(std::string_view descr) {
   return std::nullopt;
 }
 
-absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
-  if (file.starts_with("PK"))
-    return Invalid("it is an .npz archive; save each array with numpy.save");
-  const size_t start = file.find('{');
-  const size_t end = file.find('\n', start);
-  if (!file.starts_with("\x93NUMPY") || end == std::string_view::npos)
-    return Invalid("it is not an array that numpy.save wrote");
-  const std::string_view header = file.substr(start, end - start);
-  const std::string_view descr = Between(header, "'descr': '", '\'');
-  const std::optional<DType> dtype = DTypeOfDescr(descr);
-  if (!dtype) return Invalid("its elements, %s, are not little-endian real numbers", Quote(descr));
-  Tensor tensor{*dtype, {}, std::string(file.substr(end + 1))};
-  for (const std::string_view dim :
-       absl::StrSplit(Between(header, "'shape': (", ')'), ',', absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(dim, &tensor.dims.emplace_back()))
-      return Invalid("its shape is malformed");
+struct Npy {
+  static absl::StatusOr<Npy> Parse(std::string_view file) {
+    if (file.starts_with("PK"))
+      return Invalid("it is an .npz archive; save each array with numpy.save");
+    const size_t start = file.find('{');
+    const size_t end = file.find('\n', start);
+    if (!file.starts_with("\x93NUMPY") || end == std::string_view::npos)
+      return Invalid("it is not an array that numpy.save wrote");
+    const std::string_view header = file.substr(start, end - start);
+    Npy npy{.descr = Between(header, "'descr': '", '\''),
+            .elements = file.substr(end + 1),
+            .fortran_order = Between(header, "'fortran_order': ", ',') == "True"};
+    for (const std::string_view dim :
+         absl::StrSplit(Between(header, "'shape': (", ')'), ',', absl::SkipWhitespace())) {
+      if (!absl::SimpleAtoi(dim, &npy.dims.emplace_back()))
+        return Invalid("its shape is malformed");
+    }
+    return npy;
   }
-  if (ByteSize(tensor.dtype, tensor.dims) != std::ssize(tensor.bytes))
-    return Invalid("its %d bytes of elements are not %s", tensor.bytes.size(),
-                   Describe(tensor.dtype, tensor.dims));
-  if (Between(header, "'fortran_order': ", ',') != "True") return tensor;
-  std::vector<int64_t> strides(tensor.dims.size());
-  std::exclusive_scan(tensor.dims.begin(), tensor.dims.end(), strides.begin(), int64_t{1},
-                      std::multiplies());
-  return Gather(tensor, tensor.dims, strides);
+
+  Tensor InRowOrder(Tensor tensor) const {
+    if (!fortran_order) return tensor;
+    std::vector<int64_t> strides(dims.size());
+    std::exclusive_scan(dims.begin(), dims.end(), strides.begin(), int64_t{1}, std::multiplies());
+    return Gather(tensor, dims, strides);
+  }
+
+  std::string_view descr;
+  std::vector<int64_t> dims;
+  std::string_view elements;
+  bool fortran_order = false;
+};
+
+absl::StatusOr<Tensor> ParseNumbers(std::string_view file) {
+  KERF_ASSIGN_OR_RETURN(const Npy npy, Npy::Parse(file));
+  const std::optional<DType> dtype = DTypeOfDescr(npy.descr);
+  if (!dtype)
+    return Invalid("its elements, %s, are not little-endian real numbers", Quote(npy.descr));
+  if (ByteSize(*dtype, npy.dims) != std::ssize(npy.elements))
+    return Invalid("its %d bytes of elements are not %s", npy.elements.size(),
+                   Describe(*dtype, npy.dims));
+  return npy.InRowOrder({*dtype, npy.dims, std::string(npy.elements)});
+}
+
+// 0, 1, 2 and so on: rearranged, these say where each string goes.
+Tensor Places(const std::vector<int64_t>& dims) {
+  return Generate(DType::kInt64, dims, [](int64_t i) { return i; });
+}
+
+// NumPy pads each string with NULs to one length, in bytes or in UTF-32.
+absl::StatusOr<Strings> ParseStrings(std::string_view file) {
+  KERF_ASSIGN_OR_RETURN(const Npy npy, Npy::Parse(file));
+  const bool is_utf32 = npy.descr.starts_with("<U");
+  int64_t length = 0;
+  if ((!is_utf32 && !npy.descr.starts_with("|S")) ||
+      !absl::SimpleAtoi(npy.descr.substr(2), &length) || length < 1)
+    return Invalid("its elements, %s, are not strings; save it with astype(str)", Quote(npy.descr));
+  std::vector<int64_t> characters = npy.dims;
+  characters.push_back(length);
+  if (ByteSize(is_utf32 ? DType::kUInt32 : DType::kUInt8, characters) != std::ssize(npy.elements))
+    return Invalid("its %d bytes of elements do not fill its shape", npy.elements.size());
+  const int64_t width = length * (is_utf32 ? 4 : 1);
+  Strings strings{npy.dims};
+  for (const int64_t place : npy.InRowOrder(Places(npy.dims)).Elements<int64_t>()) {
+    std::string text(npy.elements.substr(place * width, width));
+    if (is_utf32) {
+      const std::vector code_points = Tensor{.bytes = text}.Elements<char32_t>();
+      text = std::filesystem::path(code_points.begin(), code_points.end()).string();
+    }
+    text.erase(text.find_last_not_of('\0') + 1);
+    if (!text.empty() && !IsValidName(text)) return Invalid("%s is not UTF-8 text", Quote(text));
+    strings.elements.push_back(std::move(text));
+  }
+  return strings;
+}
+
+template <typename T>
+absl::StatusOr<T> ReadWith(absl::StatusOr<T> (*parse)(std::string_view),
+                           const std::filesystem::path& path) {
+  KERF_ASSIGN_OR_RETURN(const std::string file, ReadUsersFile(path));
+  absl::StatusOr<T> array = parse(file);
+  KERF_RETURN_IF_ERROR(Within(Quote(path.string()), array.status()));
+  return array;
 }
 
 }  // namespace
@@ -135,11 +193,19 @@ Tensor Crop(const Tensor& tensor, std::vector<int64_t> dims) {
   return Gather(tensor, std::move(dims), strides);
 }
 
+Strings Crop(const Strings& strings, const std::vector<int64_t>& dims) {
+  Strings cropped{dims};
+  for (const int64_t place : Crop(Places(strings.dims), dims).Elements<int64_t>())
+    cropped.elements.push_back(strings.elements[place]);
+  return cropped;
+}
+
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
-  KERF_ASSIGN_OR_RETURN(const std::string file, ReadUsersFile(path));
-  absl::StatusOr<Tensor> tensor = ParseNpy(file);
-  KERF_RETURN_IF_ERROR(Within(Quote(path.string()), tensor.status()));
-  return tensor;
+  return ReadWith(ParseNumbers, path);
+}
+
+absl::StatusOr<Strings> ReadNpyOfStrings(const std::filesystem::path& path) {
+  return ReadWith(ParseStrings, path);
 }
 
 double RelativeError(const Tensor& actual, const Tensor& expected) {

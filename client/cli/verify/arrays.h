@@ -22,8 +22,15 @@ Tensor Generate(DType dtype, std::vector<int64_t> dims,
 // Its first `dims` elements along each axis.
 Tensor Crop(const Tensor& tensor, std::vector<int64_t> dims);
 
+struct Strings {
+  std::vector<int64_t> dims;
+  std::vector<std::string> elements;
+};
+Strings Crop(const Strings& strings, const std::vector<int64_t>& dims);
+
 // What numpy.save writes. Errors name the file.
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path);
+absl::StatusOr<Strings> ReadNpyOfStrings(const std::filesystem::path& path);
 
 // The largest difference, as a share of the largest finite magnitude in `expected`. NaN equals NaN.
 // The types and shapes must be equal.

@@ -1,16 +1,14 @@
 #include <algorithm>
 #include <iostream>
-#include <random>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
+#include "client/cli/deploy.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
-#include "client/cli/session.h"
 #include "client/cli/verify/compare.h"
 
 namespace kerf::cli {
@@ -27,20 +25,24 @@ std::map<std::string, std::string> VariablesFor(const Flags& flags, const Client
   return variables;
 }
 
-struct Verifier {
+class Verifier {
+ public:
+  Verifier(const Flags& flags, const Job& job, const Client& client, const v1::Report& plan,
+           const fs::path& folder)
+      : flags_(flags), job_(job), client_(client), plan_(plan), folder_(folder) {}
+
   absl::Status Run() {
-    KERF_ASSIGN_OR_RETURN(expected, RunSource());
-    if (std::ranges::none_of(expected, [](const auto& result) { return result.ok(); })) {
-      return Invalid(
-          "the source net does not run: %s; if it needs real values, give them with --feed or "
-          "--weights",
-          expected.back().status().message());
-    }
-    const int count = plan.partitions_size();
+    KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kDrawn));
+    // An input may be a mask under another name.
+    if (HasUnsteadySize() && job_.onnx) KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kOnes));
+    if (std::ranges::none_of(expected_, [](const auto& result) { return result.ok(); }))
+      return NothingToCompareWith();
+    const int count = plan_.partitions_size();
     KERF_ASSIGN_OR_RETURN(const Comparison all, CompareWith(count));
     for (const std::string& warning : all.warnings) PrintWarning(warning);
     if (count == 0) PrintWarning("nothing is offloaded; 'kerf explain' says why");
     PrintTable(all.rows);
+    PrintEngines();
     if (all.agrees) {
       std::cout << "The outputs agree, with " << Count(count, "partition") << " offloaded\n";
       return absl::OkStatus();
@@ -50,41 +52,71 @@ struct Verifier {
     return absl::AbortedError("the outputs differ");
   }
 
-  absl::StatusOr<Results> RunSource() const {
+ private:
+  // Twice, since no partition is to blame where the source differs from itself.
+  absl::Status RunSource(Trials::Integers integers) {
     const Progress progress("running the source");
-    if (job.onnx) return host.Run(flags.net);
-    KERF_RETURN_IF_ERROR(WriteFile(folder / "source.pb", job.request.caffe2_net()));
-    return host.Run(folder / "source.pb");
+    KERF_ASSIGN_OR_RETURN(trials_, Trials::Make(flags_, job_, plan_.explanation(), integers));
+    KERF_ASSIGN_OR_RETURN(host_, Host::Create(flags_, job_, plan_.explanation(), trials_, folder_,
+                                              VariablesFor(flags_, client_)));
+    const fs::path net = job_.onnx ? flags_.net : folder_ / "source.pb";
+    if (!job_.onnx) KERF_RETURN_IF_ERROR(WriteFile(net, job_.request.caffe2_net()));
+    KERF_ASSIGN_OR_RETURN(expected_, host_.Run(net));
+    KERF_ASSIGN_OR_RETURN(const Results again, host_.Run(net, Host::Conditions::kOther));
+    DropUnsteady(again, flags_.tolerance, expected_);
+    return absl::OkStatus();
+  }
+
+  bool HasUnsteadySize() const { return std::ranges::any_of(expected_, IsUnsteady); }
+
+  absl::Status NothingToCompareWith() const {
+    if (!HasUnsteadySize()) {
+      return Invalid(
+          "the source net does not run: %s; if it needs real values, give them with --feed or "
+          "--weights",
+          expected_.back().status().message());
+    }
+    std::cout << "The outputs differ with nothing offloaded too, so no partition is to blame\n";
+    return Error(absl::StatusCode::kAborted,
+                 "the source does not agree with itself: %s; it may have random ops, or need real "
+                 "inputs from --feed, or a larger --tolerance",
+                 std::ranges::find_if(expected_, IsUnsteady)->status().message());
+  }
+
+  void PrintEngines() const {
+    const std::string python = job_.onnx ? flags_.ort_python : flags_.caffe2_python;
+    std::cout << "The source ran on " << Printable(host_.runtime())
+              << (python.empty() ? ", which kerf bundles" : " in " + Quote(python));
+    if (plan_.partitions_size() > 0) std::cout << ", and the partitions on " << EnginesOf(plan_);
+    std::cout << '\n';
+    if (python.empty())
+      std::cout << "Other releases may give other answers; --ort-python PATH compares with yours\n";
   }
 
   // With only the first `count` partitions offloaded.
   absl::StatusOr<Comparison> CompareWith(int count) const {
-    v1::TransformRequest request = job.request;
-    for (int i = count; i < plan.partitions_size(); ++i) {
-      for (const int position : plan.partitions(i).ops()) {
-        v1::PositionRange& range = *request.add_blocked_positions();
-        range.set_first(position);
-        range.set_last(position);
-      }
+    v1::TransformRequest request = job_.request;
+    for (int i = count; i < plan_.partitions_size(); ++i) {
+      for (const int position : plan_.partitions(i).ops()) Block(position, request);
     }
-    request.set_debug(request.debug() && count == plan.partitions_size());
-    KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(client, request, flags));
-    const fs::path net = folder / (job.onnx ? "thin.onnx" : "offloaded.pb");
+    request.set_debug(request.debug() && count == plan_.partitions_size());
+    KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(client_, request, flags_));
+    const fs::path net = folder_ / (job_.onnx ? "thin.onnx" : "offloaded.pb");
     std::vector<OutputFile> files = {{net, std::string(response.caffe2_net())}};
-    if (job.onnx) {
-      KERF_RETURN_IF_ERROR(UploadHeldWeights(client, job, response.report()).status());
-      KERF_ASSIGN_OR_RETURN(files, job.onnx->FilesFor(response.onnx_model(), net));
+    if (job_.onnx) {
+      KERF_RETURN_IF_ERROR(UploadHeldWeights(client_, job_, response.report()).status());
+      KERF_ASSIGN_OR_RETURN(files, job_.onnx->FilesFor(response.onnx_model(), net));
     }
     KERF_RETURN_IF_ERROR(WriteFiles(files));
     const Progress progress("running the net with " + Count(count, "partition"));
-    KERF_ASSIGN_OR_RETURN(const Results actual, host.Run(net));
-    return Comparison::Of(trials, actual, expected, flags.tolerance);
+    KERF_ASSIGN_OR_RETURN(const Results actual, host_.Run(net));
+    return Comparison::Of(trials_, actual, expected_, flags_.tolerance);
   }
 
   // Bisects, so it needs no tensor from inside either net, and also finds a partition that fails.
   absl::StatusOr<std::string> FindCulprit() const {
     int good = -1;
-    int bad = plan.partitions_size();
+    int bad = plan_.partitions_size();
     while (bad - good > 1) {
       const int count = good + ((bad - good) / 2);
       KERF_ASSIGN_OR_RETURN(const Comparison comparison, CompareWith(count));
@@ -92,60 +124,45 @@ struct Verifier {
     }
     if (bad == 0)
       return "The outputs differ with nothing offloaded too, as those of a net with random ops do";
-    const v1::Report::Partition& partition = plan.partitions(bad - 1);
-    return absl::StrCat("The first that differs is partition ", partition.position(), " on ",
-                        partition.backend(), "; --block ", FormatPositions(partition.ops()),
-                        " keeps it on the host");
+    const v1::Report::Partition& partition = plan_.partitions(bad - 1);
+    const bool other_release = job_.onnx && partition.backend_version() != host_.runtime();
+    return absl::StrCat(
+        "The first that differs is partition ", partition.position(), " on ", partition.backend(),
+        "; --block ", FormatPositions(partition.ops()), " keeps it on the host",
+        other_release
+            ? ". Engines and their releases round differently, most of all in quantized models"
+            : "");
   }
 
-  const Flags& flags;
-  const Job& job;
-  const Client& client;
-  const v1::Report& plan;
-  const Trials& trials;
-  const Host& host;
-  const fs::path& folder;
-  Results expected;
+  const Flags& flags_;
+  const Job& job_;
+  const Client& client_;
+  const v1::Report& plan_;
+  const fs::path& folder_;
+  Trials trials_;
+  Host host_;
+  Results expected_;
 };
-
-void Forget(const Client& client, std::string_view model_id) {
-  v1::DeleteModelRequest request;
-  request.set_model_id(model_id);
-  const absl::Status status = client.DeleteModel(request).status();
-  if (status.ok() || absl::IsNotFound(status) || absl::IsUnavailable(status)) return;
-  PrintWarning(
-      absl::StrCat("the server keeps the model ", Quote(model_id), ": ", status.message()));
-}
 
 }  // namespace
 
 absl::Status Verify(const Flags& flags) {
   if (!IsOnnxPath(flags.net) && flags.caffe2_python.empty()) {
+    KERF_RETURN_IF_ERROR(EncodingOf(flags.net).status());
     return Invalid(
         "a Caffe2 net is judged by Caffe2; name a Python that has it with --caffe2-python PATH");
   }
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
-  // Under the model's own id, this would become the version that its name leads to.
-  std::random_device random;
-  job.request.set_model_id(absl::StrCat("kerf-verify-", absl::Hex(random()), absl::Hex(random())));
   for (v1::Weight& weight : *job.request.mutable_weights()) weight.clear_sha256();
   KERF_ASSIGN_OR_RETURN(const auto folder, TemporaryFolder::Create());
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags, folder->path()));
+  const ScratchModel scratch(*client, "verify");
+  job.request.set_model_id(scratch.id());
 
   job.request.set_goal(v1::GOAL_EXPLAIN);
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse explained, Ask(*client, job.request, flags));
   job.request.clear_goal();
-  const v1::Report& plan = explained.report();
-  KERF_ASSIGN_OR_RETURN(const Trials trials, Trials::Make(flags, job, plan.explanation()));
-  KERF_ASSIGN_OR_RETURN(const Host host,
-                        Host::Create(flags, job, plan.explanation(), trials, folder->path(),
-                                     VariablesFor(flags, *client)));
-  const auto forget = [&] {
-    if (!flags.server.empty()) Forget(*client, job.request.model_id());
-  };
-  const absl::Cleanup at_the_end = forget;
-  const OnInterrupt or_before(forget);
-  return Verifier{flags, job, *client, plan, trials, host, folder->path()}.Run();
+  return Verifier(flags, job, *client, explained.report(), folder->path()).Run();
 }
 
 }  // namespace kerf::cli

@@ -35,7 +35,33 @@ std::pair<std::string, std::string> Judge(const Tensor& actual, const Tensor& ex
           error <= allowed ? "" : absl::StrFormat("more than %g", allowed)};
 }
 
+// Empty if they agree.
+std::string FirstDifference(const absl::StatusOr<NamedTensors>& again, const NamedTensors& first,
+                            std::optional<double> tolerance) {
+  if (!again.ok()) return absl::StrCat("its second run fails: ", again.status().message());
+  if (again->size() != first.size()) return "its second run has other outputs";
+  for (size_t i = 0; i < first.size(); ++i) {
+    const auto [error, fault] = Judge((*again)[i].second, first[i].second, tolerance);
+    if (!fault.empty())
+      return absl::StrCat(Quote(first[i].first),
+                          " differs between two runs: ", error == "-" ? fault : "by " + error);
+  }
+  return "";
+}
+
 }  // namespace
+
+void DropUnsteady(const Results& again, std::optional<double> tolerance, Results& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const std::string difference =
+        expected[i].ok() ? FirstDifference(again[i], *expected[i], tolerance) : "";
+    if (!difference.empty()) expected[i] = absl::FailedPreconditionError(difference);
+  }
+}
+
+bool IsUnsteady(const absl::StatusOr<NamedTensors>& result) {
+  return absl::IsFailedPrecondition(result.status());
+}
 
 Comparison Comparison::Of(const Trials& trials, const Results& actual, const Results& expected,
                           std::optional<double> tolerance) {
@@ -48,9 +74,10 @@ Comparison Comparison::Of(const Trials& trials, const Results& actual, const Res
   for (size_t i = 0; i < trials.runs.size(); ++i) {
     const std::string& size = trials.runs[i].size;
     if (!expected[i].ok()) {
-      result.warnings.push_back(absl::StrCat(
-          "the ", size,
-          " size is not checked, since the source fails at it: ", expected[i].status().message()));
+      result.warnings.push_back(
+          absl::StrCat("the ", size, " size is not checked, since the source ",
+                       IsUnsteady(expected[i]) ? "does not agree with itself" : "fails",
+                       " at it: ", expected[i].status().message()));
     } else if (!actual[i].ok()) {
       add({size, "-", "-", "-"}, absl::StrCat("it fails: ", actual[i].status().message()));
     } else if (!std::ranges::equal(std::views::keys(*actual[i]), std::views::keys(*expected[i]))) {

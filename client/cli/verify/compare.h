@@ -21,4 +21,8 @@ struct Comparison {
   std::vector<std::string> warnings;
 };
 
+// Puts an error in place of each trial in which a second run of the source, `again`, differs.
+void DropUnsteady(const Results& again, std::optional<double> tolerance, Results& expected);
+bool IsUnsteady(const absl::StatusOr<NamedTensors>& result);
+
 }  // namespace kerf::cli

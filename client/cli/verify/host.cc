@@ -56,6 +56,8 @@ absl::StatusOr<Host> Host::Create(const Flags& flags, const Job& job,
   Json common;
   if (job.onnx) {
     host.command_ = {BundledFile("libexec/kerf-ort-host")};
+    if (!flags.ort_python.empty())
+      host.command_ = {flags.ort_python, BundledFile("libexec/kerf-ort-host.py")};
     common["library"] = BundledFile("lib/kerf/libkerf_ort_ops.so");
   } else {
     host.command_ = {flags.caffe2_python, BundledFile("libexec/kerf-caffe2-host.py")};
@@ -70,19 +72,28 @@ absl::StatusOr<Host> Host::Create(const Flags& flags, const Job& job,
       common["output_names"].push_back(explanation.tensors(id).name());
   }
   for (const Trial& trial : trials.runs) {
-    KERF_ASSIGN_OR_RETURN(common["runs"].emplace_back()["inputs"],
-                          WriteTensors(trial.inputs, folder / trial.size));
+    Json& inputs = common["runs"].emplace_back()["inputs"];
+    KERF_ASSIGN_OR_RETURN(inputs, WriteTensors(trial.inputs, folder / trial.size));
+    for (const auto& [name, strings] : trial.strings)
+      inputs.push_back({{"name", name}, {"dims", strings.dims}, {"strings", strings.elements}});
   }
+  common["runtime"] = folder / "runtime";
   host.variables_ = std::move(variables);
   host.folder_ = folder;
   host.job_ = common.dump();
   return host;
 }
 
-absl::StatusOr<Results> Host::Run(const fs::path& net) const {
+std::string Host::runtime() const { return ReadFile(folder_ / "runtime").value_or(""); }
+
+absl::StatusOr<Results> Host::Run(const fs::path& net, Conditions conditions) const {
   KERF_ASSIGN_OR_RETURN(const auto folder, TemporaryFolder::Create(folder_));
   Json job = Json::parse(job_);
   job["net"] = fs::absolute(net);
+  job["vary"] = conditions == Conditions::kOther;
+  std::map<std::string, std::string> variables = variables_;
+  // The C library then fills new memory, which shows a result that nothing has written.
+  if (conditions == Conditions::kOther) variables["MALLOC_PERTURB_"] = "165";
   Json& runs = job["runs"];
   for (size_t i = 0; i < runs.size(); ++i)
     runs[i]["outputs"] = folder->path() / absl::StrCat("outputs-", i);
@@ -92,7 +103,7 @@ absl::StatusOr<Results> Host::Run(const fs::path& net) const {
   // A run that fails takes its process with it, so another does the rest.
   while (!runs.empty()) {
     KERF_RETURN_IF_ERROR(WriteFile(command.back(), job.dump()));
-    absl::Status status = RunProgram(command, variables_, folder->path() / "log");
+    absl::Status status = RunProgram(command, variables, folder->path() / "log");
     if (absl::IsNotFound(status)) return status;
     for (bool done = true; done && !runs.empty(); runs.erase(0)) {
       const fs::path outputs = runs[0]["outputs"].get<std::string>();

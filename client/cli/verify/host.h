@@ -18,9 +18,14 @@ using Results = std::vector<absl::StatusOr<NamedTensors>>;
 // Such a program takes the path of a job, in JSON. It loads "net", after "init_net" and "weights"
 // for Caffe2 and with "library" for ONNX Runtime. For each of "runs" it feeds the "inputs", and
 // writes a list of the outputs to the file "outputs". A tensor is its "name", "dtype", "dims" and
-// the "file" of its packed elements. At a failure, the program prints the cause last and exits.
+// the "file" of its packed elements, or an input's "strings". It names its runtime in the file
+// "runtime", and with "vary" it uses other threads and memory than otherwise. At a failure, the
+// program prints the cause last and exits.
 class Host {
  public:
+  // A net's answers should not depend on these.
+  enum class Conditions : uint8_t { kUsual, kOther };
+
   // `variables` are for kerf's library. `folder` must outlive this.
   static absl::StatusOr<Host> Create(const Flags& flags, const Job& job,
                                      const v1::Explanation& explanation, const Trials& trials,
@@ -28,7 +33,10 @@ class Host {
                                      std::map<std::string, std::string> variables);
 
   // Fails only if the runtime cannot be asked.
-  absl::StatusOr<Results> Run(const std::filesystem::path& net) const;
+  absl::StatusOr<Results> Run(const std::filesystem::path& net,
+                              Conditions conditions = Conditions::kUsual) const;
+  // After a run: "onnxruntime-1.24.2".
+  std::string runtime() const;
 
  private:
   std::vector<std::string> command_;

@@ -8,24 +8,15 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "base/limits.h"
 #include "base/status.h"
 #include "base/suggest.h"
 #include "client/cli/output.h"
-#include "client/cli/verify/arrays.h"
+#include "client/cli/verify/sizes.h"
 
 namespace kerf::cli {
 namespace {
-
-// The largest size of a dimension that has no bound.
-constexpr int64_t kSizeWithoutBound = 32;
-
-enum class Size : uint8_t { kSmallest, kMiddle, kLargest };
-
-int64_t Scaled(int64_t largest, Size size) {
-  if (size == Size::kLargest) return largest;
-  return size == Size::kMiddle ? largest - (largest / 2) : std::min<int64_t>(largest, 1);
-}
 
 // The standard's distributions differ between libraries, but its engines do not.
 class Random {
@@ -44,7 +35,7 @@ class Random {
 };
 
 // What the ops that read an integer tensor need of it. Without any, it gets 0 and 1, which suit
-// masks and nearly every table.
+// nearly every table.
 struct Needs {
   std::optional<int64_t> below;
   // For lengths: the tensor whose rows they divide.
@@ -129,8 +120,13 @@ absl::StatusOr<Tensor> Converted(Tensor given, DType dtype) {
 
 class InputMaker {
  public:
-  InputMaker(const v1::Explanation& net, Random& random)
-      : net_(net), needs_(FindNeeds(net)), random_(random) {}
+  InputMaker(const Job& job, const v1::Explanation& net, Trials::Integers integers, Random& random)
+      : job_(job),
+        net_(net),
+        sizes_(job, net),
+        needs_(FindNeeds(net)),
+        integers_(integers),
+        random_(random) {}
 
   // Names and paths may both hold '=', so the longest name that fits is the one.
   absl::Status Give(std::string_view flag) {
@@ -147,96 +143,126 @@ class InputMaker {
   }
 
   // `optional` are inputs that have a value already.
-  absl::StatusOr<NamedTensors> Make(Size size, const std::set<std::string>& optional) {
+  absl::StatusOr<Trial> Make(Size size, const std::set<std::string>& optional) {
     std::set<int> read(net_.outputs().begin(), net_.outputs().end());
     for (const v1::Explanation::Op& op : net_.ops())
       read.insert(op.inputs().begin(), op.inputs().end());
-    NamedTensors inputs;
+    Trial trial;
     for (const int id : net_.inputs()) {
       const v1::TensorBounds& bounds = net_.tensors(id);
       const std::string name(bounds.name());
       const bool needless =
           optional.contains(name) || (bounds.dtype().empty() && !read.contains(id));
-      if (needless && !given_.contains(id)) continue;
-      KERF_ASSIGN_OR_RETURN(inputs.emplace_back(name, Tensor()).second, Make(id, size));
+      if (needless && !given_.contains(id) && !given_strings_.contains(id)) continue;
+      if (bounds.dtype() == kStrings) {
+        KERF_ASSIGN_OR_RETURN(trial.strings[name], MakeStrings(id, size));
+      } else {
+        KERF_ASSIGN_OR_RETURN(trial.inputs.emplace_back(name, Tensor()).second, Make(id, size));
+      }
     }
-    return inputs;
+    return trial;
   }
 
  private:
-  using DimKey = std::pair<int, int64_t>;  // Dimensions of one kind and bound vary together.
+  // How ONNX's text syntax has a tensor of them, without a shape.
+  static constexpr std::string_view kStrings = "string[]";
 
   absl::Status Give(int id, const std::filesystem::path& path) {
-    const v1::TensorBounds& bounds = net_.tensors(id);
+    const v1::TensorBounds& bounds = sizes_.bounds(id);
+    const auto misfit = [&](const std::string& given) {
+      return Invalid("%s is %s, but the input is %s", Quote(path.string()), given, Shown(bounds));
+    };
+    if (bounds.dtype() == kStrings) {
+      KERF_ASSIGN_OR_RETURN(given_strings_[id], ReadNpyOfStrings(path));
+      const std::vector<int64_t>& dims = given_strings_[id].dims;
+      return sizes_.Give(id, dims) ? absl::OkStatus()
+                                   : misfit("string[" + absl::StrJoin(dims, ",") + "]");
+    }
+    KERF_RETURN_IF_ERROR(CheckIsTensor(bounds));
     KERF_ASSIGN_OR_RETURN(Tensor tensor, ReadNpy(path));
-    const bool shaped = !bounds.dtype().empty() && !bounds.unranked();
-    bool fits = !shaped || bounds.dims_size() == std::ssize(tensor.dims);
-    for (int axis = 0; fits && axis < bounds.dims_size(); ++axis) {
-      const int64_t bound = bounds.dims(axis);
-      const int64_t dim = tensor.dims[axis];
-      fits = bounds.kinds(axis) == v1::DIM_KIND_CONSTANT ? dim == bound : bound < 0 || dim <= bound;
-      largest_.try_emplace({bounds.kinds(axis), bound}, dim);
-    }
-    if (!fits) {
-      return Invalid("%s is %s, but the input is %s", Quote(path.string()),
-                     Describe(tensor.dtype, tensor.dims), FormatBounds(bounds));
-    }
+    if (!sizes_.Give(id, tensor.dims)) return misfit(Describe(tensor.dtype, tensor.dims));
     const DType dtype = DTypeNamed(bounds.dtype()).value_or(tensor.dtype);
     KERF_ASSIGN_OR_RETURN(given_[id], Converted(std::move(tensor), dtype));
     return absl::OkStatus();
   }
 
-  std::vector<int64_t> DimsOf(int id, Size size) const {
-    const v1::TensorBounds& bounds = net_.tensors(id);
-    const auto given = given_.find(id);
-    std::vector<int64_t> dims(bounds.dims().begin(), bounds.dims().end());
-    if (given != given_.end()) dims = given->second.dims;
-    for (int axis = 0; axis < bounds.dims_size(); ++axis) {
-      if (bounds.kinds(axis) == v1::DIM_KIND_CONSTANT) continue;
-      const auto like_given = largest_.find({bounds.kinds(axis), bounds.dims(axis)});
-      if (given == given_.end() && like_given != largest_.end()) dims[axis] = like_given->second;
-      dims[axis] = Scaled(dims[axis] < 0 ? kSizeWithoutBound : dims[axis], size);
+  static std::string Shown(v1::TensorBounds bounds) {
+    if (bounds.dtype() == kStrings) bounds.set_dtype("string");
+    return FormatBounds(bounds);
+  }
+
+  static absl::Status CheckIsTensor(const v1::TensorBounds& bounds) {
+    if (bounds.dtype().empty() || DTypeNamed(bounds.dtype())) return absl::OkStatus();
+    return Unsupported(
+        "input %s is %s, and 'kerf verify' can feed only tensors of numbers or strings",
+        Quote(bounds.name()), Printable(bounds.dtype()));
+  }
+
+  static absl::Status NoShape(const v1::TensorBounds& bounds) {
+    return Invalid(
+        "cannot make up input %s, which is %s; give --input NAME=DIMS or --feed NAME=FILE.npy",
+        Quote(bounds.name()), Shown(bounds));
+  }
+
+  // Words that the model knows or, without any, numbers, which a Cast can read too.
+  absl::StatusOr<Strings> MakeStrings(int id, Size size) {
+    constexpr int64_t kMostStrings = 1 << 24;
+    Strings strings{sizes_.DimsOf(id, size)};
+    if (given_strings_.contains(id)) return Crop(given_strings_[id], strings.dims);
+    if (sizes_.bounds(id).unranked()) return NoShape(sizes_.bounds(id));
+    const int64_t count = ByteSize(DType::kUInt8, strings.dims).value_or(kUnbounded);
+    if (count > kMostStrings)
+      return Invalid("input %s would have over %d strings; lower the bounds",
+                     Quote(sizes_.bounds(id).name()), kMostStrings);
+    const std::vector<std::string>& words = job_.onnx->vocabulary();
+    for (int64_t i = 0; i < count; ++i) {
+      strings.elements.push_back(words.empty() ? std::to_string(random_.Below(2))
+                                               : words[random_.Below(std::ssize(words))]);
     }
-    return dims;
+    return strings;
   }
 
   absl::StatusOr<Tensor> Make(int id, Size size) {
-    const v1::TensorBounds& bounds = net_.tensors(id);
+    const v1::TensorBounds& bounds = sizes_.bounds(id);
     const Needs& needs = needs_[id];
-    const std::vector<int64_t> dims = DimsOf(id, size);
+    const std::vector<int64_t> dims = sizes_.DimsOf(id, size);
     const std::vector<int64_t> divided =
-        needs.sum_to_rows_of ? DimsOf(*needs.sum_to_rows_of, size) : std::vector<int64_t>();
+        needs.sum_to_rows_of ? sizes_.DimsOf(*needs.sum_to_rows_of, size) : std::vector<int64_t>();
     const bool is_lengths = dims.size() == 1 && !divided.empty();
     // The first of some given lengths would not add up to a shorter list.
     if (given_.contains(id) && (size == Size::kLargest || !is_lengths))
       return Crop(given_[id], dims);
     const std::optional<DType> dtype = DTypeNamed(bounds.dtype());
-    if (!dtype || bounds.unranked()) {
-      return Invalid(
-          "cannot make up input %s, which is %s; give --input NAME=DIMS or --feed NAME=FILE.npy",
-          Quote(bounds.name()), FormatBounds(bounds));
-    }
+    KERF_RETURN_IF_ERROR(CheckIsTensor(bounds));
+    if (!dtype || bounds.unranked()) return NoShape(bounds);
     if (ByteSize(*dtype, dims).value_or(kUnbounded) > kMaxMessageBytes) {
       return Invalid("input %s would be %s, past the %s that one run may have; lower the bounds",
                      Quote(bounds.name()), Describe(*dtype, dims), FormatBytes(kMaxMessageBytes));
     }
+    // With holes in a mask, attention has rows that see nothing, and answers that mean nothing.
+    const bool is_mask = job_.onnx && IsMask(bounds.name());
+    if (is_mask || (integers_ == Trials::Integers::kOnes && !IsFloat(*dtype) && !needs.below))
+      return Generate(*dtype, dims, [](int64_t) { return 1; });
     if (IsFloat(*dtype))
       return Generate(*dtype, dims, [&](int64_t) { return random_.Between(-2, 2); });
     if (is_lengths) return DrawLengths(*dtype, dims[0], divided[0], random_);
     return Generate(*dtype, dims, [&](int64_t) { return random_.Below(needs.below.value_or(2)); });
   }
 
+  const Job& job_;
   const v1::Explanation& net_;
+  InputSizes sizes_;
   std::map<int, Needs> needs_;
+  Trials::Integers integers_;
   Random& random_;
   std::map<int, Tensor> given_;
-  std::map<DimKey, int64_t> largest_;
+  std::map<int, Strings> given_strings_;
 };
 
 }  // namespace
 
 absl::StatusOr<Trials> Trials::Make(const Flags& flags, const Job& job,
-                                    const v1::Explanation& explanation) {
+                                    const v1::Explanation& explanation, Integers integers) {
   Trials trials;
   Random random(flags.seed);
   std::set<std::string> filled = job.onnx ? job.onnx->initializers() : std::set<std::string>();
@@ -250,15 +276,18 @@ absl::StatusOr<Trials> Trials::Make(const Flags& flags, const Job& job,
   // What an init net has for a Caffe2 input is only a placeholder.
   for (const v1::TensorBounds& hint : job.request.inputs()) filled.erase(std::string(hint.name()));
 
-  InputMaker maker(explanation, random);
+  InputMaker maker(job, explanation, integers, random);
   for (const std::string& flag : flags.feeds) KERF_RETURN_IF_ERROR(maker.Give(flag));
   for (const auto& [size, name] : {std::pair(Size::kLargest, "largest"),
                                    {Size::kMiddle, "middle"},
                                    {Size::kSmallest, "smallest"}}) {
-    KERF_ASSIGN_OR_RETURN(NamedTensors inputs, maker.Make(size, filled));
+    KERF_ASSIGN_OR_RETURN(Trial trial, maker.Make(size, filled));
+    trial.size = name;
     const auto dims = [](const auto& input) { return input.second.dims; };
-    if (trials.runs.empty() || !std::ranges::equal(inputs, trials.runs[0].inputs, {}, dims, dims))
-      trials.runs.insert(trials.runs.begin(), {name, std::move(inputs)});
+    const bool repeats = !trials.runs.empty() &&
+                         std::ranges::equal(trial.inputs, trials.runs[0].inputs, {}, dims, dims) &&
+                         std::ranges::equal(trial.strings, trials.runs[0].strings, {}, dims, dims);
+    if (!repeats) trials.runs.insert(trials.runs.begin(), std::move(trial));
   }
   return trials;
 }

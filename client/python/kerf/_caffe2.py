@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import json
 import logging
 import os
 import tempfile
@@ -119,12 +118,15 @@ def onnxifi_caffe2_net(
     }
     remote = bool(os.environ.get("KERF_SERVER"))
     with tempfile.TemporaryDirectory() as folder:
-        source, out, config = (Path(folder, name) for name in ("net.pb", "out.pb", "config.json"))
+        source, out = Path(folder, "net.pb"), Path(folder, "out.pb")
         source.write_bytes(pred_net.SerializeToString())
-        backend = {"name": "ort", "payload": "onnx" if use_onnx else "netdef"}
-        config.write_text(json.dumps({"backends": [backend]}))
-        report = Client(config=None if remote else config).transform(
-            source, out, spec=spec, block=block_list or (), debug="kerf_debug" if debug else ""
+        report = Client().transform(
+            source,
+            out,
+            spec=spec,
+            block=block_list or (),
+            netdef_payloads=not use_onnx,
+            debug="kerf_debug" if debug else "",
         )
         net = type(pred_net).FromString(out.read_bytes())
     for warning in report["warnings"]:

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     min_ops: int
     offload: Literal["all", "worthwhile"]
     offload_lookups: bool
+    netdef_payloads: bool
     weights_version: str
     affinity: str
     debug: str | os.PathLike[str]

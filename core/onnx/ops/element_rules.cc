@@ -111,6 +111,20 @@ void Folded(const Op& op) {
 
 Number Not(const Number& x) { return Number(1) - x; }
 
+// A model that subtracts two sizes of one name counts on their being different.
+void Sub(const Op& op) {
+  Elementwise(op, 2, [&](const Numbers& x) {
+    Number difference = x[0] - x[1];
+    SymbolBounds cancelled;
+    if (difference.constant()) x[1].exact().value_or(0).AddSymbolsTo(cancelled);
+    const auto is_shared = [&](const auto& symbol) {
+      return op.symbols().shared.contains(symbol.first);
+    };
+    if (std::ranges::none_of(cancelled, is_shared)) return difference;
+    return Number::Between(x[0].least() - x[1].most(), x[0].most() - x[1].least());
+  });
+}
+
 void Where(const Op& op) {
   Elementwise(op, 3, [](const Numbers& x) {
     const std::optional<int64_t> condition = x[0].constant();
@@ -278,7 +292,7 @@ const Rules& ElementRules() {
       {"Split", Split},
       {"Sqrt", Unary<[](N x) { return x.Map(std::sqrt); }>},
       {"Squeeze", SameElements},
-      {"Sub", Folded<[](N a, N b) { return a - b; }>},
+      {"Sub", Sub},
       {"Transpose", Transpose},
       {"Unsqueeze", SameElements},
       {"Where", Where},

@@ -33,12 +33,46 @@ bool HasUnknownSize(const Fact& fact) {
 
 class Inference {
  public:
-  Inference(const Graph& top, std::span<const Backend* const> backends)
-      : top_(top), schemas_(top, backends) {}
+  Inference(const Graph& top, std::span<const Backend* const> backends,
+            const InferenceOptions& options)
+      : top_(top), schemas_(top, backends, options) {}
+
+  Facts Expect(std::span<const OnnxType> declared, ShapeGaps& gaps) {
+    Facts inputs;
+    std::set<std::string> seen;
+    for (const ValueId id : top_.inputs()) {
+      const Value& input = top_.value(id);
+      inputs.push_back({OnnxType::Of(input)});
+      if (!input.type) continue;
+      for (const Dim& dim : input.type->dims) {
+        if (!dim.is_constant() && !seen.insert(dim.ToString()).second)
+          symbols_.shared.insert(dim.ToString());
+      }
+    }
+    return Run(top_, inputs, declared, 0, &gaps);
+  }
+
+  // From what ONNX Runtime checks of the inputs, and nothing else that the model declares.
+  Facts Prove(std::span<const OnnxType> declared) {
+    symbols_.proving = true;
+    Facts inputs;
+    for (const ValueId id : top_.inputs()) {
+      Value input = top_.value(id);
+      if (input.type) {
+        input.type->ranked &= !input.type->dims.empty();
+        for (Dim& dim : input.type->dims) {
+          if (symbols_.shared.contains(dim.ToString())) dim = symbols_.Fresh(dim.bound());
+        }
+      }
+      inputs.push_back({OnnxType::Of(input)});
+    }
+    return Run(top_, inputs, declared, 0, nullptr);
+  }
 
   // The first error of a backend that could not be asked.
   const absl::Status& status() const { return status_; }
 
+ private:
   // Returns the facts by value. `gaps` may be null.
   Facts Run(const Graph& graph, const Facts& inputs, std::span<const OnnxType> declared, int depth,
             ShapeGaps* gaps) {
@@ -67,7 +101,6 @@ class Inference {
     return facts;
   }
 
- private:
   absl::StatusOr<Facts> InferOp(const Graph& graph, const Node& node, const Facts& inputs,
                                 int depth) {
     if (node.outputs.size() == 1) {
@@ -136,12 +169,13 @@ class Inference {
   // Falls back on the declaration, and gives each size of a tensor that is still unknown a symbol.
   void Complete(Fact& fact, const OnnxType& declared) {
     OnnxType& type = fact.type;
-    if (!type.is_known()) type = declared;
+    const bool proving = symbols_.proving;
+    if (!type.is_known()) type = proving ? OnnxType{declared.dtype, declared.opaque} : declared;
     const Shape claimed = declared.dims.value_or(Shape());
     const auto is_named = [](const Dim& dim) {
       return dim.ToString().starts_with(kNamedSymbolPrefix);
     };
-    if (!type.dims && std::ranges::any_of(claimed, is_named))
+    if (!proving && !type.dims && std::ranges::any_of(claimed, is_named))
       type.dims = Shape(claimed.size(), Dim::Unknown());
     if (type.dims && type.dims->size() > kMaxRank) fact = {{type.dtype, type.opaque}};
     if (!type.dims || !type.dtype) return;
@@ -150,7 +184,7 @@ class Inference {
       if (dim.is_unknown() || dim.offset() < 0) dim = symbols_.Fresh(kUnbounded);
       if (dim.bound() == kUnbounded && claimed.size() == type.dims->size() &&
           is_named(claimed[axis]))
-        dim = claimed[axis];
+        dim = proving ? symbols_.Fresh(claimed[axis].bound()) : claimed[axis];
     }
   }
 
@@ -194,20 +228,27 @@ class Inference {
 }  // namespace
 
 absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> declared,
-                                      std::span<const Backend* const> backends) {
+                                      std::span<const Backend* const> backends,
+                                      const InferenceOptions& options) {
   ShapeGaps gaps{std::vector<std::string>(graph.nodes().size()),
                  std::vector<std::string>(graph.values().size())};
-  Facts inputs;
   for (const ValueId id : graph.inputs()) {
-    inputs.push_back({OnnxType::Of(graph.value(id))});
     if (!graph.value(id).has_type())
       gaps.of_value[id] = absl::StrCat("input ", Quote(graph.value(id).name), " has no type");
   }
-  Inference inference(graph, backends);
-  const Facts facts = inference.Run(graph, inputs, declared, 0, &gaps);
+  Inference inference(graph, backends, options);
+  const Facts expected = inference.Expect(declared, gaps);
+  const Facts proven = inference.Prove(declared);
   KERF_RETURN_IF_ERROR(inference.status());
   for (const Node& node : graph.nodes()) {
-    for (const ValueId id : node.outputs) facts[id].type.AssignTo(graph.value(id));
+    for (const ValueId id : node.outputs) {
+      Value& value = graph.value(id);
+      expected[id].type.AssignTo(value);
+      const std::optional<Shape>& dims = proven[id].type.dims;
+      if (!value.type || dims == expected[id].type.dims) continue;
+      value.proven =
+          std::make_shared<TensorType>(value.type->dtype, dims.value_or(Shape()), dims.has_value());
+    }
   }
   return gaps;
 }

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/backend.h"
+#include "core/onnx/ops/schemas.h"
 #include "core/onnx/types.h"
 #include "core/passes/shape_gaps.h"
 
@@ -13,7 +14,11 @@ namespace kerf::onnx_ops {
 //
 // Models often declare the shapes of one example run, so `declared`, by value, counts only for ops
 // that nobody can infer, and for sizes that the user has bounded by name.
+//
+// Those types expect that dimensions of one name are equal, that a scalar is fed as one, and that a
+// size which a Reshape computes is not 0. A second pass expects none of it, and sets Value::proven.
 absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> declared,
-                                      std::span<const Backend* const> backends);
+                                      std::span<const Backend* const> backends,
+                                      const InferenceOptions& options = {});
 
 }  // namespace kerf::onnx_ops

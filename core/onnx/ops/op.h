@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,6 +47,11 @@ class Symbols {
   Dim SizeOf(const Number& number);
   Dim Broadcast(const Dim& a, const Dim& b);
   Shape Broadcast(const Shape& a, const Shape& b);
+
+  // The symbols that stand for several inputs' dimensions, which are only declared to be equal.
+  std::set<std::string> shared;
+  // Whether sizes must hold in every run, and not just in those that can be expected.
+  bool proving = false;
 
  private:
   int count_ = 0;

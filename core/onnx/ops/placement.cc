@@ -11,10 +11,6 @@ namespace {
 
 constexpr std::string_view kContribDomain = "com.microsoft";
 
-bool IsKnownDomain(const std::string& domain) {
-  return domain.empty() || domain == "ai.onnx.ml" || domain == kContribDomain;
-}
-
 bool IsRandom(const Graph& graph, const Node& node) {
   if (node.domain == kContribDomain) return node.op == "Sampling" || node.op.ends_with("Dropout");
   if (IsOneOf(node, {"Dropout"}) && node.inputs.size() > 2 && node.inputs[2] != kNoValue) {
@@ -26,6 +22,10 @@ bool IsRandom(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+bool IsKnownDomain(const std::string& domain) {
+  return domain.empty() || domain == "ai.onnx.ml" || domain == kContribDomain;
+}
 
 bool IsRuntimeOp(const std::string& domain, const std::string& op) {
   return domain == kContribDomain || (IsKnownDomain(domain) && HasSchema(domain, op));

@@ -7,6 +7,9 @@
 
 namespace kerf::onnx_ops {
 
+// Whether it is ONNX's or ONNX Runtime's. Ops of any other are the host's own.
+bool IsKnownDomain(const std::string& domain);
+
 // Whether the op is ONNX's own, or of a domain in which ONNX Runtime has kernels.
 bool IsRuntimeOp(const std::string& domain, const std::string& op);
 

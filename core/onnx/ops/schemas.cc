@@ -123,6 +123,7 @@ std::string Question(const Graph& top, const Graph& graph, const Node& node,
   Graph alone;
   for (const auto& [domain, version] : top.opsets()) alone.SetOpset(domain, version);
   Node copy = node;
+  copy.name.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (node.inputs[i] == kNoValue) continue;
     const std::string name = absl::StrCat("input", i);
@@ -151,8 +152,8 @@ bool HasSchema(const std::string& domain, const std::string& op) {
 
 absl::StatusOr<Facts> Schemas::Infer(const Graph& graph, const Node& node,
                                      std::span<const Fact> inputs) {
-  const auto opset = top_.opsets().find(node.domain);
-  if (opset == top_.opsets().end()) return absl::UnimplementedError(node.pinned);
+  const auto opset = options_.opsets.find(node.domain);
+  if (opset == options_.opsets.end()) return absl::UnimplementedError(node.pinned);
   if (node.pinned.empty() || IsRuntimeOp(node.domain, node.op))
     KERF_RETURN_IF_ERROR(CheckDivisors(node, inputs));
   const onnx::OpSchema* schema =
@@ -161,12 +162,25 @@ absl::StatusOr<Facts> Schemas::Infer(const Graph& graph, const Node& node,
       !node.bodies.empty()) {
     return AskBackends(graph, node, inputs);
   }
-  absl::StatusOr<Facts> outputs = AskLibonnx(*schema, graph, node, inputs);
+  const auto ask = [&] { return AskLibonnx(*schema, graph, node, inputs); };
+  if (const absl::Status tried =
+          options_.dry_run ? options_.dry_run([&] { ask().IgnoreError(); }) : absl::OkStatus();
+      !tried.ok()) {
+    return Within("ONNX's inference", tried);
+  }
+  absl::StatusOr<Facts> outputs = ask();
   if (outputs.ok()) return outputs;
   // A runtime may accept more than the standard does.
   absl::StatusOr<Facts> second_opinion = AskBackends(graph, node, inputs);
-  if (absl::IsUnimplemented(second_opinion.status())) return outputs;
-  return second_opinion;
+  if (!absl::IsUnimplemented(second_opinion.status())) return second_opinion;
+  // What follows the op needs only its element types.
+  Facts bare;
+  for (const Fact& input : inputs) bare.push_back({{input.type.dtype, input.type.opaque}});
+  const bool was_bare =
+      std::ranges::none_of(inputs, [](const Fact& in) { return in.type.dims.has_value(); });
+  if (was_bare) return outputs;
+  absl::StatusOr<Facts> element_types = Infer(graph, node, bare);
+  return element_types.ok() ? element_types : outputs;
 }
 
 absl::StatusOr<Facts> Schemas::AskBackends(const Graph& graph, const Node& node,

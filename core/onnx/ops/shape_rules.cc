@@ -56,21 +56,29 @@ Dim Remainder(const Op& op, Dim total, const Shape& others) {
   return exact ? total : op.symbols().Fresh((Number(total) / inexact).bound());
 }
 
-// A size that is 0 at run time copies the input's instead. That only happens to empty tensors,
+// A size that is 0 at run time copies the input's instead. That is expected of empty tensors only,
 // which stay empty whatever their other sizes are.
 void Reshape(const Op& op) {
   const Numbers wanted = Op::Known(op.List("shape", 1));
   const std::optional<Shape>& input = op.in(0).type.dims;
   const Dim total = input ? Product(*input) : Dim::Unknown();
-  const int64_t most = total.is_unknown() || total == 0 ? kUnbounded : total.bound();
+  const bool proving = op.symbols().proving;
+  // The other sizes of an empty tensor can be anything.
+  const bool may_be_empty = proving ? total.offset() == 0 : total == 0;
+  const int64_t most = total.is_unknown() || may_be_empty ? kUnbounded : total.bound();
+  const bool zero_copies = op.Int("allowzero", 0) == 0;
   Shape dims;
   std::optional<size_t> open;
   for (const Number& size : wanted) {
     if (size.constant() == -1) {
       open = dims.size();
       dims.emplace_back(1);
-    } else if (size.constant() == 0 && op.Int("allowzero", 0) == 0) {
+    } else if (size.constant() == 0 && zero_copies) {
       dims.push_back(input ? input->at(dims.size()) : Dim::Unknown());
+    } else if (proving && zero_copies && size.least() == 0 &&
+               (!input || (dims.size() < input->size() && size.exact() != (*input)[dims.size()]))) {
+      const int64_t copied = input ? (*input)[dims.size()].bound() : kUnbounded;
+      dims.push_back(op.symbols().Fresh(std::max(size.bound(), copied)));
     } else {
       const bool known = size.least() >= 0 && (size.exact() || size.least() > 0);
       dims.push_back(known ? op.symbols().SizeOf(size) : op.symbols().Fresh(most));
@@ -231,7 +239,30 @@ void Squeeze(const Op& op) {
   if (count > 0) WithRank(op, op.rank(0) - count);
 }
 
-void Reduce(const Op& op) {
+// Given an empty tensor, ONNX Runtime 1.24 skips the axes that count from the back, and takes no
+// axes for all of them.
+void AllowForEmptyReduction(const Op& op) {
+  std::optional<Shape>& dims = op.out().type.dims;
+  const std::optional<Shape>& input = op.in(0).type.dims;
+  if (!op.symbols().proving || !dims || (input && Product(*input).offset() > 0)) return;
+  const std::optional<Shape> usual = std::exchange(dims, std::nullopt);
+  const Numbers axes = op.node().op.starts_with("Arg") ? Numbers{op.Int("axis", 0)}
+                                                       : op.List("axes", 1).value_or(Numbers());
+  const bool differs =
+      axes.empty() ? op.Int("noop_with_empty_axes", 0) != 0
+                   : std::ranges::any_of(axes, [](const Number& axis) { return axis.least() < 0; });
+  if (!differs) {
+    dims = usual;
+  } else if (op.Int("keepdims", 1) != 0 && input && input->size() == usual->size()) {
+    dims = usual;
+    for (size_t i = 0; i < input->size(); ++i) {
+      if (axes.empty() || (*dims)[i] != (*input)[i])
+        (*dims)[i] = op.symbols().Fresh(std::max<int64_t>((*input)[i].bound(), 1));
+    }
+  }
+}
+
+void ReduceAlongAnyAxes(const Op& op) {
   if (op.Int("keepdims", 1) == 0) {
     Squeeze(op);
     return;
@@ -241,6 +272,11 @@ void Reduce(const Op& op) {
   for (const Dim& dim : op.dims(0))
     dims.push_back(dim == 1 ? dim : op.symbols().Fresh(std::max<int64_t>(dim.bound(), 1)));
   op.Refine(dims);
+}
+
+void Reduce(const Op& op) {
+  if (op.has(1)) ReduceAlongAnyAxes(op);
+  AllowForEmptyReduction(op);
 }
 
 void TopK(const Op& op) {
@@ -355,6 +391,8 @@ size_t MonotoneInputs(const Node& node) {
 const Rules& ShapeRules() {
   static const Rules* const kRules = [] {
     auto* rules = new Rules{
+        {"ArgMax", AllowForEmptyReduction},
+        {"ArgMin", AllowForEmptyReduction},
         {"AveragePool", Pool},
         {"Compress", Compress},
         {"Concat", Concat},

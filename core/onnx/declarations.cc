@@ -1,0 +1,145 @@
+#include "core/onnx/declarations.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "core/onnx/ops/placement.h"
+
+namespace kerf {
+namespace {
+
+using MaybeShape = std::optional<onnx::TensorShapeProto>;
+
+MaybeShape ShapeOf(const onnx::ValueInfoProto& info) {
+  const onnx::TypeProto::Tensor& type = info.type().tensor_type();
+  return type.has_shape() ? MaybeShape(type.shape()) : std::nullopt;
+}
+
+void SetShape(MaybeShape shape, onnx::ValueInfoProto& info) {
+  onnx::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
+  if (shape) {
+    *type.mutable_shape() = *std::move(shape);
+  } else {
+    type.clear_shape();
+  }
+}
+
+// With its constants alone.
+MaybeShape ProvenShape(const Value& value) {
+  const TensorType* type = value.proven ? value.proven.get() : nullptr;
+  if (type == nullptr && value.type) type = &*value.type;
+  if (type == nullptr || !type->ranked) return std::nullopt;
+  onnx::TensorShapeProto shape;
+  for (const Dim& dim : type->dims) {
+    onnx::TensorShapeProto::Dimension& out = *shape.add_dim();
+    if (dim.is_constant()) out.set_dim_value(dim.bound());
+  }
+  return shape;
+}
+
+// The constants that both have.
+MaybeShape Common(MaybeShape first, const MaybeShape& second) {
+  if (!first || !second || first->dim_size() != second->dim_size()) return std::nullopt;
+  for (int axis = 0; axis < first->dim_size(); ++axis) {
+    onnx::TensorShapeProto::Dimension& dim = *first->mutable_dim(axis);
+    const onnx::TensorShapeProto::Dimension& other = second->dim(axis);
+    if (!dim.has_dim_value() || !other.has_dim_value() || dim.dim_value() != other.dim_value())
+      dim.clear_value();
+  }
+  return first;
+}
+
+// `declared`, with the sizes that `actual` has, and its own names and denotations where those do.
+MaybeShape Corrected(MaybeShape declared, const MaybeShape& actual, bool keeps_constants) {
+  if (!declared || !actual || declared->dim_size() != actual->dim_size()) return actual;
+  for (int axis = 0; axis < declared->dim_size(); ++axis) {
+    onnx::TensorShapeProto::Dimension& dim = *declared->mutable_dim(axis);
+    const onnx::TensorShapeProto::Dimension& other = actual->dim(axis);
+    if (other.has_dim_value()) {
+      dim.set_dim_value(other.dim_value());
+    } else if (!other.dim_param().empty()) {
+      dim.set_dim_param(other.dim_param());
+    } else if (!keeps_constants && dim.dim_value() >= 0) {
+      dim.clear_value();
+    }
+  }
+  return declared;
+}
+
+bool HasLoop(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return node.op == "Loop" ||
+           std::ranges::any_of(node.bodies, [](const auto& body) { return HasLoop(*body.second); });
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> ShapesThatShow(const Graph& graph, const Partition& partition) {
+  std::vector<std::string> names;
+  if (!HasLoop(partition.lowered.graph)) return names;
+  for (const ValueId id : partition.lowered.inputs) {
+    if (graph.value(id).producer != kNoNode) names.push_back(graph.value(id).name);
+  }
+  return names;
+}
+
+void DeclareInputs(const Graph& graph, const BelievedShapes& believed, Partition& partition) {
+  Graph& lowered = partition.lowered.graph;
+  if (!HasLoop(lowered)) return;
+  for (size_t i = 0; i < lowered.inputs().size(); ++i) {
+    const auto belief = believed.find(graph.value(partition.lowered.inputs[i]).name);
+    std::optional<TensorType>& type = lowered.value(lowered.inputs()[i]).type;
+    if (belief == believed.end() || !type) continue;
+    const MaybeShape& shape = belief->second;
+    if (!shape || shape->dim_size() != std::ssize(type->dims)) {
+      type = {type->dtype, {}, /*ranked=*/false};
+      continue;
+    }
+    for (int axis = 0; axis < shape->dim_size(); ++axis) {
+      Dim& dim = type->dims[axis];
+      if (dim.is_constant() && !shape->dim(axis).has_dim_value())
+        dim = Dim(Symbol{absl::StrCat("input", i, "_", axis), dim.bound()});
+    }
+  }
+  partition.structure = StructureOf(lowered).hex();
+}
+
+void DeclareShapes(const Graph& graph, const BelievedShapes& believed, onnx::GraphProto& thin) {
+  // Those of a custom op are all that the host knows of it, in the source too.
+  absl::flat_hash_map<std::string_view, const Value*> results;
+  for (const Node& node : graph.nodes()) {
+    if (!onnx_ops::IsKnownDomain(node.domain)) continue;
+    for (const ValueId id : node.outputs) results[graph.value(id).name] = &graph.value(id);
+  }
+  // A second declaration of an output could take the place of its first.
+  absl::flat_hash_set<std::string_view> outputs;
+  for (onnx::ValueInfoProto& info : *thin.mutable_output()) {
+    const auto result = results.find(info.name());
+    if (result == results.end()) continue;
+    if (const std::optional<TensorType>& type = result->second->type;
+        type && info.type().value_case() == onnx::TypeProto::VALUE_NOT_SET)
+      info.mutable_type()->mutable_tensor_type()->set_elem_type(static_cast<int>(type->dtype));
+    if (info.type().has_tensor_type()) outputs.insert(info.name());
+  }
+  google::protobuf::erase_if(*thin.mutable_value_info(), [&](const onnx::ValueInfoProto& info) {
+    return outputs.contains(info.name());
+  });
+  for (onnx::ValueInfoProto& info : *thin.mutable_value_info()) {
+    const auto result = results.find(info.name());
+    if (result == results.end() || !info.type().has_tensor_type()) continue;
+    const MaybeShape proven = ProvenShape(*result->second);
+    const auto belief = believed.find(info.name());
+    SetShape(Common(proven, belief == believed.end() ? ShapeOf(info) : belief->second), info);
+  }
+  for (onnx::ValueInfoProto& info : *thin.mutable_output()) {
+    const auto result = results.find(info.name());
+    if (result == results.end() || !info.type().has_tensor_type()) continue;
+    if (const auto belief = believed.find(info.name()); belief != believed.end()) {
+      SetShape(Corrected(ShapeOf(info), belief->second, /*keeps_constants=*/false), info);
+    } else if (const MaybeShape proven = ProvenShape(*result->second)) {
+      SetShape(Corrected(ShapeOf(info), proven, /*keeps_constants=*/true), info);
+    }
+  }
+}
+
+}  // namespace kerf

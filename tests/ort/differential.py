@@ -1,0 +1,106 @@
+"""Holds thin models to plain ONNX Runtime: values, shapes, and what a session says of itself."""
+
+import faulthandler
+import os
+import pickle
+
+import onnx
+
+from onnx_models import assert_same, plain_session, save, transform
+from random_models import BOUNDS, FAMILIES
+
+
+def apart(work):
+    """Its result, from a forked process. None if it fails or crashes, as kernels do on some input."""
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            faulthandler.disable()
+            with os.fdopen(writer, "wb") as pipe:
+                pipe.write(pickle.dumps(work()))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, "rb") as pipe:
+        result = pipe.read()
+    os.waitpid(child, 0)
+    return pickle.loads(result) if result else None
+
+
+def interface(session):
+    parts = session.get_inputs(), session.get_outputs(), session.get_overridable_initializers()
+    return [[(value.name, value.type, value.shape) for value in part] for part in parts]
+
+
+def assert_says_nothing_false(thin, plain, undeclared):
+    """Where a declaration is false, plain ONNX Runtime forgets what it has inferred, until its
+    optimizer happens to change the graph. So the thin model may know more than it does, or less."""
+    assert interface(thin)[::2] == interface(plain)[::2]
+    for outputs in zip(
+        *(interface(session)[1] for session in (thin, plain, undeclared)), strict=True
+    ):
+        (name, kind, shape), *others = outputs
+        assert (name, kind) == others[0][:2]
+        of_its_rank = [other for _, _, other in others if len(other) == len(shape)]
+        assert shape == [] or of_its_rank, outputs
+        for axis, size in enumerate(shape):
+            assert not isinstance(size, int) or size in [other[axis] for other in of_its_rank], (
+                outputs
+            )
+
+
+def answers(plain, others, feeds, tolerance):
+    """Plain ONNX Runtime's, unless false declarations or its optimizer have changed them."""
+    expected = plain.run(None, feeds)
+    for other in others:
+        assert_same(expected, other.run(None, feeds), tolerance)
+    return expected
+
+
+def check_random_model(family, seed, folder, server):
+    """Returns how many runs it compared, and how many of those were of a model that was cut."""
+    drawing = FAMILIES[family](seed)
+    undeclared = drawing.undeclared()
+    model = drawing.declare(undeclared)
+    if apart(lambda: interface(plain_session(model))) is None:
+        model = undeclared
+    if apart(lambda: interface(plain_session(model))) is None:
+        return 0, 0
+    plain, others = plain_session(model), [plain_session(undeclared)]
+    if family == "general":
+        others.append(plain_session(undeclared, optimize=False))
+    tolerance = 1e-3 if family == "float16" else 1e-4
+    cases = [
+        (feeds, apart(lambda feeds=feeds: answers(plain, others, feeds, tolerance)))
+        for feeds in drawing.feeds()
+    ]
+    cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
+
+    source = save(model, folder / "model.onnx")
+    runs = cut_runs = 0
+    for blocked in [None, *range(len(model.graph.node))]:
+        shapes = None
+        try:
+            flags = () if blocked is None else ("--block", blocked)
+            thin = transform(source, folder, server, *BOUNDS, *flags, "--model-id", "random")
+            session = thin.session()
+            if drawing.is_honest:
+                assert interface(session) == interface(plain), (
+                    interface(session)[1],
+                    interface(plain)[1],
+                )
+            else:
+                assert_says_nothing_false(session, plain, others[0])
+            assert blocked is not None or thin.ops == ["Onnxifi"], thin.reasons
+            for feeds, expected in cases:
+                shapes = {name: array.shape for name, array in feeds.items()}
+                assert_same(session.run(None, feeds), expected, tolerance)
+        except Exception as error:
+            del model.graph.initializer[:]
+            text = onnx.printer.to_text(model)
+            raise AssertionError(
+                f"{family} {seed}, op {blocked} blocked, {shapes}: {error}\n{text}"
+            ) from error
+        runs += len(cases)
+        cut_runs += len(cases) * (blocked is not None and "Onnxifi" in thin.ops)
+    return runs, cut_runs
