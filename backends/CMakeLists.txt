@@ -13,7 +13,7 @@ find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 add_library(kerf_ort STATIC
-  ort/allocator.cc ort/artifact.cc ort/errors.cc ort/guards.cc ort/session.cc ort/watchdog.cc)
+  ort/allocator.cc ort/artifact.cc ort/errors.cc ort/guards.cc ort/saved_model.cc ort/session.cc ort/watchdog.cc)
 target_include_directories(kerf_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_ort PUBLIC kerf_backends ONNX::onnx ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY})
 

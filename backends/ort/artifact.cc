@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "backends/ort/saved_model.h"
 #include "backends/provider/provider.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
@@ -17,6 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::streamoff kAlignment = 4096;
+constexpr std::string_view kUnoptimizedKey = "kerf.unoptimized";
 
 void Require(bool holds, onnxStatus status, const std::string& message) {
   if (!holds) throw provider::Failure(status, message);
@@ -72,49 +74,6 @@ void MovePrepacked(std::ifstream& data, std::string& list, std::ofstream& out) {
   list = absl::StrJoin(blobs, "|");
 }
 
-// ONNX Runtime writes a subgraph's initializers twice, first as it holds them and then as it saved
-// them.
-void DropRepeatedInitializers(onnx::GraphProto& graph) {
-  std::map<std::string, int> repeats;
-  for (const onnx::TensorProto& tensor : graph.initializer()) ++repeats[tensor.name()];
-  for (onnx::TensorProto& tensor : std::exchange(*graph.mutable_initializer(), {})) {
-    if (--repeats[tensor.name()] == 0) *graph.add_initializer() = std::move(tensor);
-  }
-  for (onnx::NodeProto& node : *graph.mutable_node()) {
-    for (onnx::GraphProto* subgraph : SubgraphsOf(node)) DropRepeatedInitializers(*subgraph);
-  }
-}
-
-void ForgetNames(onnx::GraphProto& graph) {
-  for (auto* infos : {graph.mutable_value_info(), graph.mutable_output()}) {
-    for (onnx::ValueInfoProto& info : *infos) {
-      if (!info.type().tensor_type().has_shape()) continue;
-      for (auto& dim : *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
-        dim.clear_dim_param();
-    }
-  }
-  for (onnx::NodeProto& node : *graph.mutable_node()) {
-    for (onnx::GraphProto* subgraph : SubgraphsOf(node)) ForgetNames(*subgraph);
-  }
-}
-
-// The optimizer needs dimensions' names for its fusions. But a session gives one tensor another's
-// buffer if their names agree, and then fails on inputs that share a name and differ.
-void NameDimensionsApart(onnx::GraphProto& graph) {
-  NamePool names;
-  bool shared = false;
-  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
-    if (!input.type().tensor_type().has_shape()) continue;
-    for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
-      if (!dim.has_dim_param()) continue;
-      const std::string own = names.Take(dim.dim_param());
-      shared |= own != dim.dim_param();
-      dim.set_dim_param(own);
-    }
-  }
-  if (shared) ForgetNames(graph);
-}
-
 bool IsPacking(const onnx::StringStringEntryProto& entry) {
   return entry.key().starts_with("prepacked");
 }
@@ -168,8 +127,7 @@ void WriteModel(const onnx::ModelProto& model, const fs::path& folder) {
 
 void SplitIntoArtifact(const fs::path& folder) {
   onnx::ModelProto model = ReadModel(folder / kOptimizedModel);
-  DropRepeatedInitializers(*model.mutable_graph());
-  NameDimensionsApart(*model.mutable_graph());
+  MendSavedGraph(*model.mutable_graph());
   std::ifstream data(folder / kOptimizedData, std::ios::binary);
   int count = 0;
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {
@@ -195,8 +153,9 @@ std::set<std::string> PackingOpTypes(const fs::path& folder) {
   return types;
 }
 
-std::string ModelWithoutPacking(const fs::path& folder, const std::set<std::string>& op_types) {
-  return WithoutPacking(folder, op_types, [](onnx::TensorProto& /*tensor*/) {}).SerializeAsString();
+onnx::ModelProto ModelWithoutPacking(const fs::path& folder,
+                                     const std::set<std::string>& op_types) {
+  return WithoutPacking(folder, op_types, [](onnx::TensorProto& /*tensor*/) {});
 }
 
 void DropPacking(const fs::path& folder, const std::set<std::string>& op_types) {
@@ -206,7 +165,29 @@ void DropPacking(const fs::path& folder, const std::set<std::string>& op_types) 
   WriteModel(WithoutPacking(folder, op_types, truncate), folder);
 }
 
-std::string ModelOfArtifact(const fs::path& folder, std::span<const char* const> files) {
+void WriteUnoptimized(onnx::ModelProto model, std::span<const TensorView> weights,
+                      const fs::path& folder) {
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) fs::remove(file);
+  std::map<std::string_view, std::string_view> contents;
+  for (const TensorView& weight : weights) contents[weight.name] = weight.bytes;
+  int count = 0;
+  ForEachExternal(model, [&](onnx::TensorProto& tensor) {
+    std::ofstream out(folder / (Entry(tensor, "location") = std::to_string(++count)),
+                      std::ios::binary);
+    out << contents.at(tensor.name());
+    Close(out);
+  });
+  NameDimensionsApart(*model.mutable_graph());
+  model.add_metadata_props()->set_key(kUnoptimizedKey);
+  WriteModel(model, folder);
+}
+
+bool IsUnoptimized(const onnx::ModelProto& model) {
+  return std::ranges::count(model.metadata_props(), kUnoptimizedKey,
+                            &onnx::StringStringEntryProto::key) > 0;
+}
+
+onnx::ModelProto ModelOfArtifact(const fs::path& folder, std::span<const char* const> files) {
   Require(!files.empty(), ONNXIFI_STATUS_INVALID_MODEL, "the artifact has no files");
   onnx::ModelProto model = ReadModel(folder / files[0]);
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {
@@ -215,7 +196,7 @@ std::string ModelOfArtifact(const fs::path& folder, std::span<const char* const>
     Require(index < files.size(), ONNXIFI_STATUS_INVALID_MODEL, "the artifact lacks a file");
     location = files[index];
   });
-  return model.SerializeAsString();
+  return model;
 }
 
 }  // namespace kerf::ort

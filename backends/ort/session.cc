@@ -205,7 +205,8 @@ class Session final : public provider::Runnable {
   std::vector<const char*> output_pointers_;
 };
 
-Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
+// Gives `options` the large weights.
+onnx::ModelProto Prepare(const Model& model, Ort::SessionOptions& options) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(model.bytes))
     throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
@@ -217,18 +218,24 @@ Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
   AddGuards(proto);
   AddGuardDomain(options);
   AddWeights(model.weights, *proto.mutable_graph(), options);
-  return Open(proto.SerializeAsString(), options);
+  return proto;
 }
 
-Ort::Session OpenArtifact(const char* folder, std::string_view model) {
-  Ort::SessionOptions options = OptionsFor(ORT_DISABLE_ALL);
+Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
+  const std::string prepared = Prepare(model, options).SerializeAsString();
+  return Open(prepared, options);
+}
+
+Ort::Session OpenArtifact(const char* folder, const onnx::ModelProto& model) {
+  Ort::SessionOptions options = OptionsFor(IsUnoptimized(model) ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
   AddGuardDomain(options);
   options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
-  return Open(model, options);
+  return Open(model.SerializeAsString(), options);
 }
 
 // Some kernels save packed weights that they cannot load. Those then pack their own at each load.
-void DropUnloadablePacking(const char* folder) {
+// False if the artifact does not load even so.
+bool DropUnloadablePacking(const char* folder) {
   const auto loads_without = [&](const std::set<std::string>& op_types) {
     try {
       OpenArtifact(folder, ModelWithoutPacking(folder, op_types));
@@ -238,14 +245,16 @@ void DropUnloadablePacking(const char* folder) {
       return false;
     }
   };
+  if (loads_without({})) return true;
   const std::set<std::string> packing = PackingOpTypes(folder);
-  if (packing.empty() || loads_without({})) return;
+  if (!loads_without(packing)) return false;
   std::set<std::string> dropped = packing;
   for (const std::string& type : packing) {
     dropped.erase(type);
     if (!loads_without(dropped)) dropped.insert(type);
   }
   DropPacking(folder, dropped);
+  return true;
 }
 
 }  // namespace
@@ -302,8 +311,13 @@ void SaveArtifact(const Model& model, const char* folder) {
   Optimize(model, std::move(options));
   ReleaseKeptBlocks();
   SplitIntoArtifact(folder);
-  DropUnloadablePacking(folder);
+  if (!DropUnloadablePacking(folder)) SaveUnoptimizedArtifact(model, folder);
   ReleaseKeptBlocks();
+}
+
+void SaveUnoptimizedArtifact(const Model& model, const char* folder) {
+  Ort::SessionOptions unused;
+  WriteUnoptimized(Prepare(model, unused), model.weights, folder);
 }
 
 std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,

@@ -30,5 +30,8 @@ std::unique_ptr<provider::Runnable> OpenSession(const Model& model);
 void SaveArtifact(const Model& model, const char* folder);
 std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,
                                                  std::span<const char* const> files);
+// What SaveArtifact falls back on if ONNX Runtime cannot load what it has saved. It gives the same
+// answers, but loads slowly and shares no packed weights.
+void SaveUnoptimizedArtifact(const Model& model, const char* folder);
 
 }  // namespace kerf::ort

@@ -32,7 +32,7 @@ void PrintHostOps(const v1::Report& report) {
   }
 }
 
-void PrintSummary(const v1::Report& report) {
+void PrintSummary(const Flags& flags, const v1::Report& report) {
   int64_t weight_bytes = 0;
   for (const v1::Report::Partition& partition : report.partitions())
     weight_bytes += partition.weight_bytes();
@@ -46,7 +46,10 @@ void PrintSummary(const v1::Report& report) {
     std::cout << "  partition " << partition.position()
               << " changed: " << Printable(absl::StrJoin(partition.changed(), ", ")) << '\n';
   }
-  if (report.partitions_size() > 0) std::cout << "  engine: " << EnginesOf(report) << '\n';
+  // A Caffe2 net that no server has seen runs on whichever engine its host finds.
+  const bool has_engine =
+      report.partitions_size() > 0 && (IsOnnxPath(flags.net) || !flags.server.empty());
+  if (has_engine) std::cout << "  engine: " << EnginesOf(report) << '\n';
   PrintHostOps(report);
 }
 
@@ -151,7 +154,7 @@ absl::Status Transform(const Flags& flags) {
   }
   KERF_RETURN_IF_ERROR(WriteFiles(files));
   PrintWarnings(response.report());
-  PrintSummary(response.report());
+  PrintSummary(flags, response.report());
   return absl::OkStatus();
 }
 

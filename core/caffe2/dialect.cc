@@ -15,6 +15,7 @@ class Caffe2Ops final : public Dialect {
   bool LowersTo(ModelFormat /*target*/) const override { return true; }
   bool needs_held_weights() const override { return false; }
   bool allocates_at_bounds() const override { return true; }
+  bool folds_constants() const override { return false; }
 
   std::string WhyOnHost(const Node& node, bool offload_lookups) const override {
     const OpDef* def = FindOp(node);

@@ -24,6 +24,8 @@ class Dialect {
   virtual bool needs_held_weights() const = 0;
   // Whether such a host makes room for an Onnxifi op's outputs at their bounds.
   virtual bool allocates_at_bounds() const = 0;
+  // Whether it computes ops on weights alone only once.
+  virtual bool folds_constants() const = 0;
 
   // Why no backend is asked about an op of this type. Empty if they are.
   virtual std::string WhyOnHost(const Node& node, bool offload_lookups) const = 0;

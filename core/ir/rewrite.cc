@@ -65,6 +65,18 @@ std::vector<bool> NeededValues(const Graph& graph) {
   return needed;
 }
 
+std::vector<bool> OpsOnWeightsAlone(const Graph& graph) {
+  std::vector<bool> on_weights;
+  for (const Node& node : graph.nodes()) {
+    on_weights.push_back(std::ranges::all_of(node.reads(), [&](ValueId id) {
+      const Value& value = graph.value(id);
+      return value.producer == kNoNode ? value.role == Value::Role::kWeight
+                                       : on_weights[value.producer];
+    }));
+  }
+  return on_weights;
+}
+
 Graph Pruned(Graph graph, const std::vector<bool>& needed) {
   const bool whole =
       std::ranges::count(needed, false) == 0 &&

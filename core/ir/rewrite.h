@@ -11,6 +11,9 @@ namespace kerf {
 // By value: whether an output needs it. For graphs of pure ops.
 std::vector<bool> NeededValues(const Graph& graph);
 
+// By node: whether it reads nothing but weights and what follows from those.
+std::vector<bool> OpsOnWeightsAlone(const Graph& graph);
+
 // `graph` without the nodes, inputs and weights that NeededValues does not mark.
 Graph Pruned(Graph graph, const std::vector<bool>& needed);
 

@@ -23,6 +23,7 @@ class OnnxOps final : public Dialect {
   bool LowersTo(ModelFormat target) const override { return target == ModelFormat::kOnnx; }
   bool needs_held_weights() const override { return true; }
   bool allocates_at_bounds() const override { return false; }
+  bool folds_constants() const override { return true; }
 
   std::string WhyOnHost(const Node& /*node*/, bool /*offload_lookups*/) const override {
     return "";

@@ -77,9 +77,10 @@ bool MakeSplitPairsUnsigned(const Plan& plan, Graph& graph, std::span<const int>
   }
   absl::flat_hash_set<std::string_view> changed;
   for (const NodeId id : pairs) changed.insert(graph.value(graph.node(id).inputs[0]).name);
-  google::protobuf::erase_if(*proto.mutable_value_info(), [&](const onnx::ValueInfoProto& info) {
-    return changed.contains(info.name());
-  });
+  for (onnx::ValueInfoProto& info : *proto.mutable_value_info()) {
+    if (changed.contains(info.name()))
+      info.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::UINT8);
+  }
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/ir/rewrite.h"
 
 namespace kerf {
 namespace {
@@ -65,14 +66,7 @@ void MoveWeightOpsToReaders(const Graph& graph, const Dependencies& dependencies
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const NodeId id : std::exchange(stages[i].nodes, {})) stage_of[id] = i;
   }
-  std::vector<bool> on_weights;
-  for (const Node& node : graph.nodes()) {
-    on_weights.push_back(std::ranges::all_of(node.reads(), [&](ValueId id) {
-      const Value& value = graph.value(id);
-      return value.producer == kNoNode ? value.role == Value::Role::kWeight
-                                       : on_weights[value.producer];
-    }));
-  }
+  const std::vector<bool> on_weights = OpsOnWeightsAlone(graph);
   for (NodeId id = graph.node_count(); id-- > 0;) {
     const std::vector<NodeId>& readers = dependencies.followers[id];
     const int backend = stages[stage_of[id]].backend;

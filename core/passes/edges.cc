@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "core/ir/rewrite.h"
 
 namespace kerf {
 
@@ -42,6 +43,23 @@ std::string Edges::WhyNot(ValueId id, Direction direction) const {
 // The host fills in fixed elements itself, so those never cross.
 std::string Edges::WhyNotOut(ValueId id) const {
   return HasFixedElements(graph_.value(id)) ? "" : WhyNot(id, Direction::kOut);
+}
+
+void Edges::KeepConstantsWithReaders(Placement& placement) const {
+  const std::vector<bool> on_weights = OpsOnWeightsAlone(graph_);
+  const absl::flat_hash_set<ValueId> returned(graph_.outputs().begin(), graph_.outputs().end());
+  for (NodeId id = graph_.node_count(); id-- > 0;) {
+    if (!on_weights[id] || placement[id].backend == kHost) continue;
+    bool read_by_host = false;
+    bool read_elsewhere = false;
+    for (const ValueId output : graph_.node(id).outputs) {
+      read_elsewhere |= returned.contains(output);
+      for (const NodeId reader : readers_[output])
+        (placement[reader].backend == kHost ? read_by_host : read_elsewhere) = true;
+    }
+    if (read_by_host && !read_elsewhere)
+      placement[id] = {.reason = "it reads only weights, and only the host reads it"};
+  }
 }
 
 void Edges::Enforce(Placement& placement) const {

@@ -34,6 +34,10 @@ class Edges {
   // none of each group. Linear in the graph.
   void Enforce(Placement& placement) const;
 
+  // Moves to the host the ops on weights alone that only the host reads. Their results would travel
+  // on every run, and be no constants there. Call Enforce afterwards.
+  void KeepConstantsWithReaders(Placement& placement) const;
+
  private:
   std::string WhyNot(ValueId id, Direction direction) const;
 

@@ -32,6 +32,10 @@ class Planner {
   absl::StatusOr<Plan> Run() && {
     for (cut_again_ = true; std::exchange(cut_again_, false);) {
       edges_.Enforce(plan_.placement);
+      if (DialectOf(graph_).folds_constants()) {
+        edges_.KeepConstantsWithReaders(plan_.placement);
+        edges_.Enforce(plan_.placement);
+      }
       plan_.steps.clear();
       plan_.partitions.clear();
       for (const Stage& stage : Cut(graph_, plan_.placement, groups_))

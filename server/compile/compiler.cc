@@ -14,6 +14,9 @@ using worker::v1::Request;
 using worker::v1::Response;
 using worker::v1::Source;
 
+// An error lists no more of a partition's positions.
+constexpr size_t kMostListedBytes = 200;
+
 // The least that a graph is taken to need besides its weights.
 int64_t StructureBytes(const ParsedPayload& source) {
   return (int64_t{64} << 10) + (int64_t{4096} * source.node_count);
@@ -260,7 +263,9 @@ absl::Status Compiler::Explain(const Executable& executable, const absl::Status&
       code,
       "backend %s cannot compile model %s: %s; to keep those ops on the host, transform "
       "the net with --block %s",
-      Quote(executable.backend.name), Quote(source.name.ToString()), cause, Printable(source.ops));
+      Quote(executable.backend.name), Quote(source.name.ToString()), cause,
+      source.ops.size() <= kMostListedBytes ? Printable(source.ops)
+                                            : "and the positions that 'kerf explain --json' lists");
   const bool would_again = absl::IsInternal(error) && !absl::IsUnavailable(failure);
   return would_again ? reason::With(reason::kCompileFailed, error) : error;
 }

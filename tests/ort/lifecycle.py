@@ -93,10 +93,20 @@ class World:
         known.every_version_ever.append(version)
 
     def fail_to_compile(self):
-        (server, name), model = self.pick(), net(self.rng.randrange(2), self.steps, "Sinh")
+        """None of its ops compiles, so the command has nothing to fall back on."""
+        server, name = self.pick()
+        weights = {
+            "w": floats(40, 50, seed=self.rng.randrange(2)),
+            "v": floats(50, 30, seed=self.steps),
+        }
+        model = parse(
+            "g () => (float[40, 50] a, float[50, 30] b) { a = Sinh(w)  b = Sinh(v) }",
+            weights=weights,
+        )
         source = save(model, self.folder / "bad.onnx")
         flags = ["-o", self.folder / "t.onnx", "--model-id", name, "--server", server.address]
-        assert "cannot compile" in run_kerf("transform", source, *flags).stderr
+        result = run_kerf("transform", source, *flags)
+        assert (result.returncode, "cannot compile" in result.stderr) == (1, True)
 
     def abandon_upload(self):
         """As a client that is killed. If it finishes explicitly, even its weights may come."""

@@ -66,6 +66,9 @@ def assert_same(actual, expected, tolerance=1e-4):
     for got, wanted in zip(actual, expected):
         if isinstance(wanted, list):
             assert_same(got, wanted, tolerance)
+        elif isinstance(wanted, dict):
+            assert list(got) == list(wanted)
+            assert_same(*([np.array(list(each.values()))] for each in (got, wanted)), tolerance)
         elif not isinstance(wanted, np.ndarray):
             assert got == wanted
         else:

@@ -113,3 +113,11 @@ def test_a_corner_of_the_bounds_that_no_request_reaches_cuts_nothing(transform):
     thin = transform(model, "--max-batch", 8, "--max-seq", 8192).check(feeds)
     assert thin.ops == ["Onnxifi"]
     assert "a run with more than 256.0 MiB is refused" in thin.stderr
+
+
+def test_an_op_on_weights_alone_stays_with_the_host_that_reads_it(transform):
+    text = (
+        "g (float[n, 40] x) => (float[n, 50] y) { v = Transpose(w)  a = Neg(x)  y = MatMul(a, v) }"
+    )
+    thin = transform(parse(text, weights={"w": (50, 40)}), "--block", 2).check({"x": floats(2, 40)})
+    assert thin.ops == ["Transpose", "Onnxifi", "MatMul"]

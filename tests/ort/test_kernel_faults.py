@@ -194,3 +194,23 @@ def test_the_engine_is_named(kerfd, tmp_path):
         "transform", source, "-o", tmp_path / "thin.onnx", "--server", kerfd.address
     )
     assert engine in kerf("graphs", "--server", kerfd.address)
+
+
+def test_a_name_that_the_optimizer_makes_up_in_two_scopes(kerfd, tmp_path):
+    """It joins Gathers into a Split, as in Mask R-CNN, and cannot load the result that it saves."""
+
+    def columns(source, prefix):
+        gathers = " ".join(f"{prefix}{i} = Gather<axis=1>({source}, at{i})" for i in range(3))
+        return f"{gathers}  {prefix} = Sum({prefix}0, {prefix}1, {prefix}2)"
+
+    model = parse(
+        f"""g (float[n, 64] x, bool flag) => (float[n] y) {{
+          a = MatMul(x, w)  {columns("a", "s")}
+          y = If(flag) <then_branch = t () => (p) {{ b = Abs(a)  {columns("b", "q")}  p = Mul(q, s) }},
+                        else_branch = e () => (r) {{ r = Neg(s) }}> }}""",
+        weights={"w": (64, 3), **{f"at{i}": np.array(i) for i in range(3)}},
+    )
+    thin = onnx_models.transform(model, tmp_path, kerfd)
+    assert thin.check({"x": floats(2, 64), "flag": np.array(True)}).ops == ["Onnxifi"]
+    (optimized,) = (part.read_bytes() for part in (kerfd.store / "parts").iterdir())
+    assert optimized.count(b"\x22\x05Split") == 2

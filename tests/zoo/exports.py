@@ -39,7 +39,7 @@ def from_torch(make, example, inputs, dynamo):
             )
             options = {"dynamic_shapes": shapes}
         else:
-            options = {"dynamic_axes": inputs, "opset_version": 17}
+            options = {"dynamic_axes": inputs, "opset_version": 18}
         try:
             torch.onnx.export(
                 module,

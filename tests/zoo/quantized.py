@@ -22,7 +22,15 @@ class Recurrent(torch.nn.Module):
         return self.head(self.lstm(images)[0])
 
 
-def classifier(make):
+def classifier(architecture):
+    def make():
+        # The exporter merges equal biases, and the quantizer then fails.
+        model = architecture()
+        for name, parameter in model.named_parameters():
+            if name.endswith("bias"):
+                torch.nn.init.normal_(parameter, std=0.1)
+        return model
+
     export = from_torch(make, lambda: (torch.rand(2, 3, 64, 64),), {"images": {0: "batch"}}, False)
     return Entry(export, images((1, 3, 64, 64), (4, 3, 64, 64), (0, 3, 64, 64)), ("--max-batch", 4))
 
@@ -99,15 +107,17 @@ FORMATS = {
 }
 
 
-def converted(entry, convert):
+def converted(entry, convert, kind):
     def export(path):
         source = path.with_name("float32.onnx")
         entry.export(source)
         convert(str(source), str(path), entry.feeds())
 
-    return Entry(export, entry.feeds, entry.flags)
+    # These take their scales from the data, so a float32 op that rounds otherwise can flip steps.
+    is_dynamic = kind.startswith("dynamic") or kind in ("4bit-int8-sums", "4bit-tables", "4bit-qdq")
+    return Entry(export, entry.feeds, entry.flags, cut_tolerance=1e-2 if is_dynamic else 1e-3)
 
 
 for kind, (convert, names) in FORMATS.items():
     for name in names.split():
-        ENTRIES[f"{name}-{kind}"] = converted(SOURCES[name], convert)
+        ENTRIES[f"{name}-{kind}"] = converted(SOURCES[name], convert, kind)

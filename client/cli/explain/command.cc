@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 #include <ranges>
 
@@ -42,6 +43,13 @@ void PrintList(std::string_view label, const Items& items, Describe describe) {
   for (const std::string& line : lines) PrintLine(line);
 }
 
+bool FollowsHostOp(const v1::Explanation& explanation, int position) {
+  const auto first = std::ranges::find_if(explanation.ops(), [&](const v1::Explanation::Op& op) {
+    return op.has_partition() && op.partition() == position;
+  });
+  return first != explanation.ops().begin() && !std::prev(first)->has_partition();
+}
+
 void PrintPartitions(const v1::Report& report) {
   const auto tensor = [](const v1::TensorBounds& bounds) {
     return absl::StrCat(bounds.name(), " ", FormatBounds(bounds));
@@ -55,7 +63,10 @@ void PrintPartitions(const v1::Report& report) {
     }
     PrintLine(absl::StrCat("Partition ", partition.position(), " on ", partition.backend(), ": ",
                            FiguresOf(partition, report.explanation())));
-    if (!partition.cut_reason().empty()) PrintLine("  cut      " + partition.cut_reason());
+    // The host's ops are listed below, with their reasons.
+    if (!partition.cut_reason().empty() &&
+        !FollowsHostOp(report.explanation(), partition.position()))
+      PrintLine("  cut      " + partition.cut_reason());
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
     PrintLine("  padding  " + PaddingOf(partition));

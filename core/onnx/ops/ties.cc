@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/ir/rewrite.h"
 #include "core/onnx/ops/placement.h"
 
 namespace kerf::onnx_ops {
@@ -173,12 +174,29 @@ Marks InsideQuantizedGroups(const Graph& graph) {
   return marks;
 }
 
+// Kernels are fused, and weights packed, only where the weights are constants.
+void TieConstants(const Graph& graph, std::vector<Tie>& ties) {
+  const std::vector<bool> on_weights = OpsOnWeightsAlone(graph);
+  std::vector<std::string_view> kinds(graph.nodes().size());
+  for (const Tie& tie : ties) kinds[tie.producer] = kinds[tie.reader] = tie.kind;
+  for (NodeId id = graph.node_count(); id-- > 0;) {
+    if (kinds[id].empty()) continue;
+    for (const ValueId input : graph.node(id).reads()) {
+      const NodeId producer = graph.value(input).producer;
+      if (producer == kNoNode || !on_weights[producer] || !graph.node(producer).pinned.empty())
+        continue;
+      ties.push_back({producer, id, kinds[producer] = kinds[id]});
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Tie> FindTies(const Graph& graph) {
   std::vector<Tie> ties;
   TieReaders(graph, MayBeWide(graph), kFloat16Chain, ties);
   TieReaders(graph, InsideQuantizedGroups(graph), kQuantizedGroup, ties);
+  TieConstants(graph, ties);
   return ties;
 }
 

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace onnx {
+class GraphProto;
+}  // namespace onnx
+
+namespace kerf::ort {
+
+// Mends what is known to keep a graph that ONNX Runtime has optimized and saved from loading, or
+// from running all that its source runs.
+void MendSavedGraph(onnx::GraphProto& graph);
+
+// A session gives one tensor another's buffer if their dimensions' names agree, and then fails on
+// inputs that share a name and differ. The optimizer needs those names for its fusions, so this is
+// for afterwards.
+void NameDimensionsApart(onnx::GraphProto& graph);
+
+}  // namespace kerf::ort
