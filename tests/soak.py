@@ -32,7 +32,7 @@ BUDGET = 8 << 20  # About 80 of the graphs.
 # What a client may be told, and a pattern for it.
 REFUSALS = {
     "server away": "cannot reach kerfd",
-    "disk full": "No space left|disk filled up|is the disk full|cannot compile.*(write|save|stream)",
+    "disk full": "No space left|disk filled up|is the disk full",
     "weight asked for again": "the store lacks weight",
     "budget or overload": r"limits\.(graph_memory_bytes|compiles|transforms)",
 }

@@ -82,17 +82,14 @@ class Unshadower {
 
 void NameDimensionsApart(onnx::GraphProto& graph) {
   NamePool names;
-  bool shared = false;
   for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
     if (!input.type().tensor_type().has_shape()) continue;
     for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
       if (!dim.has_dim_param()) continue;
-      const std::string own = names.Take(dim.dim_param());
-      shared |= own != dim.dim_param();
-      dim.set_dim_param(own);
+      dim.set_dim_param(names.Take(dim.dim_param()));
     }
   }
-  if (shared) ForgetNames(graph);
+  ForgetNames(graph);
 }
 
 void MendSavedGraph(onnx::GraphProto& graph) {

@@ -11,7 +11,7 @@ namespace kerf::ort {
 void MendSavedGraph(onnx::GraphProto& graph);
 
 // A session gives one tensor another's buffer if their dimensions' names agree, and then fails on
-// inputs that share a name and differ. The optimizer needs those names for its fusions, so this is
+// tensors that share a name and differ. The optimizer needs those names for its fusions, so this is
 // for afterwards.
 void NameDimensionsApart(onnx::GraphProto& graph);
 

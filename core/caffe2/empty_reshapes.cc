@@ -1,6 +1,7 @@
 #include "core/caffe2/empty_reshapes.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/caffe2/ops/op_def.h"
@@ -44,10 +45,11 @@ Shape ReshapeOfEmpty(const Op& op) {
   return dims;
 }
 
-// The symbols at whose 0 some Reshape's result is not what its type says.
-std::set<std::string> SuspectSymbols(const Graph& graph) {
-  std::set<std::string> suspects;
-  for (const Node& node : graph.nodes()) {
+// By symbol: the Reshapes whose results are not what their types say when it is 0.
+std::map<std::string, std::set<NodeId>> Suspects(const Graph& graph) {
+  std::map<std::string, std::set<NodeId>> suspects;
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const Node& node = graph.node(id);
     if (!IsTypedReshape(graph, node)) continue;
     SymbolBounds symbols;
     for (const Dim& dim : graph.type(node.inputs[0]).dims) dim.AddSymbolsTo(symbols);
@@ -56,7 +58,7 @@ std::set<std::string> SuspectSymbols(const Graph& graph) {
         if (IsEmpty(AtZero(graph.type(node.inputs[0]).dims, symbol)) &&
             AtZero(ReshapeOfEmpty(Op(graph, node)), symbol) !=
                 AtZero(graph.type(node.outputs[0]).dims, symbol))
-          suspects.insert(symbol);
+          suspects[symbol].insert(id);
       } catch (const caffe2_ops::OpError&) {
         break;  // Its result's type is from a hint.
       }
@@ -65,74 +67,73 @@ std::set<std::string> SuspectSymbols(const Graph& graph) {
   return suspects;
 }
 
-// The shapes that Caffe2 gives when one symbol is 0.
-class EmptyRun {
+// Works out the shapes that Caffe2 gives when one symbol is 0, visiting only the ops that it
+// affects.
+class EmptyRuns {
  public:
-  EmptyRun(const Graph& graph, std::string symbol)
-      : graph_(graph), actual_(graph), symbol_(std::move(symbol)), differs_(graph.values().size()) {
-    for (ValueId id = 0; id < std::ssize(differs_); ++id) {
-      if (graph.value(id).type) Set(id, AtZero(ResultOf(graph, id), symbol_));
+  using Differences = std::map<ValueId, Result>;
+
+  explicit EmptyRuns(const Graph& graph)
+      : graph_(graph), scratch_(graph), readers_(graph.values().size()) {
+    for (NodeId id = 0; id < graph.node_count(); ++id) {
+      for (const ValueId input : graph.node(id).reads()) readers_[input].push_back(id);
     }
   }
 
-  // False if Caffe2 would fail, so that no answer is wrong.
-  bool Complete() {
+  // None if Caffe2 would fail, since no answer is wrong then.
+  Differences From(std::set<NodeId> pending, const std::string& symbol) {
+    Differences differences;
     try {
-      for (const Node& node : graph_.nodes()) Infer(node);
-      return true;
+      while (!pending.empty()) {
+        const Node& node = graph_.node(pending.extract(pending.begin()).value());
+        const Results results = Infer(node, differences, symbol);
+        for (size_t i = 0; i < results.size(); ++i) {
+          const ValueId id = node.outputs[i];
+          if (!graph_.value(id).type) continue;
+          const Result actual = AtZero(results[i], symbol);
+          const Result expected = AtZero(ResultOf(graph_, id), symbol);
+          if (actual.type == expected.type && actual.elements == expected.elements) continue;
+          differences.emplace(id, actual);
+          pending.insert(readers_[id].begin(), readers_[id].end());
+        }
+      }
     } catch (const caffe2_ops::OpError&) {
-      return false;
+      return {};
     }
+    return differences;
   }
-
-  bool differs(ValueId id) const { return differs_[id]; }
-  const Shape& dims(ValueId id) const { return actual_.type(id).dims; }
-  Shape expected(ValueId id) const { return AtZero(graph_.type(id).dims, symbol_); }
 
  private:
-  void Set(ValueId id, Result result) {
-    actual_.value(id).type = std::move(result.type);
-    actual_.value(id).elements = std::move(result.elements);
-  }
-
-  void Infer(const Node& node) {
+  Results Infer(const Node& node, const Differences& differences, const std::string& symbol) {
     const caffe2_ops::OpDef* def = caffe2_ops::FindOp(node);
-    const Op op(actual_, node);
-    Results results;
-    if (IsTypedReshape(graph_, node) && IsEmpty(op.dims(0))) {
-      results = {TensorType{op.dtype(0), ReshapeOfEmpty(op)},
-                 {graph_.type(node.outputs[1]), op.dims(0)}};
-    } else if (def != nullptr &&
-               std::ranges::any_of(node.reads(), [this](ValueId id) { return differs(id); }) &&
-               std::ranges::all_of(node.inputs,
-                                   [this](ValueId id) { return graph_.value(id).has_type(); })) {
-      results = caffe2_ops::Infer(*def, op);
+    const auto typed = [this](ValueId id) { return graph_.value(id).type.has_value(); };
+    if (def == nullptr || !std::ranges::all_of(node.inputs, typed)) return {};
+    for (const ValueId id : node.inputs) {
+      const auto known = differences.find(id);
+      Result input =
+          known != differences.end() ? known->second : AtZero(ResultOf(graph_, id), symbol);
+      scratch_.value(id).type = std::move(input.type);
+      scratch_.value(id).elements = std::move(input.elements);
     }
-    for (size_t i = 0; i < results.size(); ++i) {
-      const ValueId id = node.outputs[i];
-      if (!graph_.value(id).type) continue;
-      Result result = AtZero(std::move(results[i]), symbol_);
-      differs_[id] =
-          result.type != actual_.value(id).type || result.elements != actual_.value(id).elements;
-      Set(id, std::move(result));
-    }
+    const Op op(scratch_, node);
+    if (!IsTypedReshape(graph_, node) || !IsEmpty(op.dims(0))) return caffe2_ops::Infer(*def, op);
+    return {TensorType{op.dtype(0), ReshapeOfEmpty(op)},
+            {graph_.type(node.outputs[1]), op.dims(0)}};
   }
 
   const Graph& graph_;
-  Graph actual_;
-  std::string symbol_;
-  std::vector<bool> differs_;
+  Graph scratch_;  // Has the types of the inputs of the op in hand.
+  std::vector<std::vector<NodeId>> readers_;
 };
 
 // A 0 keeps a size of a tensor that has elements, and is 0 for one that has none.
-std::optional<std::vector<int64_t>> ArgumentFor(const Graph& graph, ValueId id,
-                                                const EmptyRun& run) {
-  const Shape& dims = graph.type(id).dims;
-  if (!IsEmpty(run.expected(id)) || run.dims(id).size() != dims.size()) return std::nullopt;
+std::optional<std::vector<int64_t>> ArgumentFor(const Shape& typed, const Shape& actual,
+                                                const std::string& symbol) {
+  if (!IsEmpty(AtZero(typed, symbol)) || actual.size() != typed.size()) return std::nullopt;
   std::vector<int64_t> argument;
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    const Dim& size = run.dims(id)[axis];
-    if (!size.is_constant() || (size != 0 && size != dims[axis])) return std::nullopt;
+  for (size_t axis = 0; axis < typed.size(); ++axis) {
+    const Dim& size = actual[axis];
+    if (!size.is_constant() || (size != 0 && size != typed[axis])) return std::nullopt;
     argument.push_back(size.bound());
   }
   return argument;
@@ -142,12 +143,12 @@ std::optional<std::vector<int64_t>> ArgumentFor(const Graph& graph, ValueId id,
 
 Collapses FindCollapses(const Graph& graph) {
   Collapses collapses;
-  for (const std::string& symbol : SuspectSymbols(graph)) {
-    EmptyRun run(graph, symbol);
-    if (!run.Complete()) continue;
-    for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
-      if (!run.differs(id)) continue;
-      const auto argument = ArgumentFor(graph, id, run);
+  const auto suspects = Suspects(graph);
+  if (suspects.empty()) return collapses;
+  EmptyRuns runs(graph);
+  for (const auto& [symbol, reshapes] : suspects) {
+    for (const auto& [id, actual] : runs.From(reshapes, symbol)) {
+      const auto argument = ArgumentFor(graph.type(id).dims, actual.type.dims, symbol);
       auto& known = collapses.try_emplace(id, argument).first->second;
       if (known != argument) known.reset();
     }

@@ -74,6 +74,35 @@ bool HasLoop(const Graph& graph) {
 
 }  // namespace
 
+void PassOnClaims(const Graph& graph, const absl::flat_hash_map<std::string, OnnxType>& claims,
+                  Partition& partition) {
+  absl::flat_hash_map<std::string_view, TensorType> agreed;
+  for (const NodeId node : partition.nodes) {
+    for (const ValueId id : graph.node(node).outputs) {
+      const Value& value = graph.value(id);
+      const auto claim = claims.find(value.name);
+      if (claim == claims.end() || !value.type || !value.type->ranked) continue;
+      std::optional<Shape> dims = claim->second.dims;
+      if (!dims || dims->size() != value.type->dims.size()) continue;
+      for (size_t axis = 0; axis < dims->size(); ++axis) {
+        Dim& dim = (*dims)[axis];
+        if (dim.is_constant() && dim != value.type->dims[axis]) dim = Dim::Unknown();
+      }
+      agreed[value.name] = {value.type->dtype, *std::move(dims)};
+    }
+  }
+  if (agreed.empty()) return;
+  Graph& lowered = partition.lowered.graph;
+  for (const Node& node : lowered.nodes()) {
+    for (const ValueId id : node.outputs) {
+      Value& value = lowered.value(id);
+      const auto type = agreed.find(value.name);
+      if (type != agreed.end() && !value.has_type()) value.type = type->second;
+    }
+  }
+  partition.structure = StructureOf(lowered).hex();
+}
+
 std::vector<std::string> ShapesThatShow(const Graph& graph, const Partition& partition) {
   std::vector<std::string> names;
   if (!HasLoop(partition.lowered.graph)) return names;

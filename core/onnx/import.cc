@@ -53,6 +53,8 @@ class Importer {
         if (id.ok()) result_.declared[*id] = dims_.TypeOfResult(info);
       }
     }
+    for (const onnx::ValueInfoProto& info : proto.value_info())
+      result_.claims[info.name()] = dims_.ClaimOf(info);
     KERF_RETURN_IF_ERROR(dims_.Finish(analysis_.warnings));
     KERF_RETURN_IF_ERROR(CheckSpec({.weights = weights_}));
     analysis_.digests = WeightDigests(weights_);

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "core/onnx/types.h"
 #include "core/source.h"
@@ -19,6 +20,8 @@ struct OnnxImport {
   std::vector<int> node_protos;
   // By value: the type that the model declares for it.
   std::vector<OnnxType> declared;
+  // By name: what its value_info claims of a value.
+  absl::flat_hash_map<std::string, OnnxType> claims;
 };
 
 // Builds the analysis's graph, with types for its inputs and weights. On the way it changes `model`

@@ -131,6 +131,15 @@ OnnxType InputDims::TypeOfResult(const onnx::ValueInfoProto& info) {
   });
 }
 
+OnnxType InputDims::ClaimOf(const onnx::ValueInfoProto& info) {
+  return ReadType(info.type(), [this](const std::string& name) {
+    if (const auto known = symbols_.find(name); known != symbols_.end()) return known->second;
+    if (IsPlaceholder(name)) return Dim::Unknown();
+    return claimed_.try_emplace(name, Symbol{absl::StrCat("claimed", claimed_.size())})
+        .first->second;
+  });
+}
+
 absl::Status InputDims::Finish(std::vector<std::string>& warnings) const {
   std::vector<std::string> known;
   std::vector<std::string> unbounded;

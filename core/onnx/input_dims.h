@@ -35,6 +35,8 @@ class InputDims {
       std::span<const onnx::ValueInfoProto* const> inputs);
   // After the inputs. Sizes that the model does not name as one of theirs are unknown.
   OnnxType TypeOfResult(const onnx::ValueInfoProto& info);
+  // The same with a symbol for each other name too, so that it says all that the model claims.
+  OnnxType ClaimOf(const onnx::ValueInfoProto& info);
   // Fails on a bound for a name that the model does not have, and warns of one that had no use.
   absl::Status Finish(std::vector<std::string>& warnings) const;
 
@@ -54,6 +56,7 @@ class InputDims {
   std::vector<Variable> variables_;
   std::map<std::string, size_t> index_by_name_;
   std::map<std::string, Dim> symbols_;  // By the model's name.
+  std::map<std::string, Dim> claimed_;  // Likewise.
   std::set<std::string> result_names_;
   std::set<DimKind> kinds_;
 };

@@ -33,9 +33,11 @@ absl::StatusOr<SymbolBounds> ReadBounds(const Metadata& metadata) {
   return bounds;
 }
 
-absl::Status Declare(const onnx::ValueInfoProto& info, const SymbolBounds& bounds, Value& value) {
+absl::Status Declare(const onnx::ValueInfoProto& info, const SymbolBounds& bounds, Value& value,
+                     bool is_port = true) {
   absl::Status status;
   const OnnxType type = ReadType(info.type(), [&](const std::string& name) {
+    if (name.empty() && !is_port) return Dim::Unknown();
     const std::optional<Dim> dim = ParseDim(name, bounds);
     if (!dim) status = Invalid("dimension %s of %s has no bound", Quote(name), Quote(info.name()));
     return dim.value_or(0);
@@ -77,6 +79,11 @@ absl::StatusOr<Graph> ReadOnnx(std::string_view bytes) {
     if (graph.value(id).has_type()) return Invalid("%s is listed twice", Quote(info.name()));
     KERF_RETURN_IF_ERROR(Declare(info, bounds, graph.value(id)));
     graph.AddOutput(id);
+  }
+  for (const onnx::ValueInfoProto& info : proto.value_info()) {
+    KERF_ASSIGN_OR_RETURN(const ValueId id, reader.Find(info.name()));
+    if (graph.value(id).has_type()) continue;
+    KERF_RETURN_IF_ERROR(Declare(info, bounds, graph.value(id), /*is_port=*/false));
   }
   KERF_RETURN_IF_ERROR(Verify(graph));
   return graph;

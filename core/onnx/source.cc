@@ -79,6 +79,9 @@ class OnnxSource final : public Source {
     }
     NamePool names = NamesIn(model_.graph());
     for (Partition& partition : plan.partitions) {
+      const BackendTraits& traits = backends_[partition.backend]->traits();
+      if (traits.returns_shapes && !traits.fixed_shapes)
+        PassOnClaims(analysis.graph, import_.claims, partition);
       Graph& graph = partition.lowered.graph;
       partition.held_attributes = HoldAttributes(graph, names);
       if (partition.held_attributes.empty()) continue;
@@ -156,8 +159,7 @@ absl::StatusOr<std::unique_ptr<Source>> OpenOnnxSource(std::string_view model,
       options.keep_edge_ops || options.netdef_payloads) {
     return Invalid(
         "a spec's weights and devices, --adjust-batch ops, --keep-edge-ops and --netdef-payloads "
-        "are for Caffe2 nets, "
-        "and this is an ONNX model");
+        "are for Caffe2 nets, and this is an ONNX model");
   }
   onnx::ModelProto parsed;
   KERF_RETURN_IF_ERROR(ParseOnnx(model, parsed));

@@ -42,6 +42,13 @@ class GraphWriter {
     for (const ValueId id : graph.weights()) declare(id, *out.add_input());
     for (const Node& node : graph.nodes()) WriteNode(graph, node, names, *out.add_node());
     for (const ValueId id : graph.outputs()) declare(id, *out.add_output());
+    std::vector<bool> returned(graph.values().size());
+    for (const ValueId id : graph.outputs()) returned[id] = true;
+    for (ValueId id = 0; id < std::ssize(returned); ++id) {
+      const Value& value = graph.value(id);
+      if (value.role == Value::Role::kResult && value.type && !returned[id])
+        declare(id, *out.add_value_info());
+    }
   }
 
   void WriteNode(const Graph& graph, const Node& node, const Names& names, onnx::NodeProto& out) {

@@ -11,7 +11,7 @@ from random_models import BOUNDS, FAMILIES
 
 
 def apart(work):
-    """Its result, from a forked process. None if it fails or crashes, as kernels do on some input."""
+    """Its result, from a forked process. None if it fails, or crashes as some kernels do."""
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:

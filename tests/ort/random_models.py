@@ -1,4 +1,4 @@
-"""Draws small ONNX models from a seed, with declarations as true and as false as exporters write."""
+"""Draws small ONNX models from a seed, with declarations as true and false as exporters'."""
 
 import random
 from dataclasses import dataclass

@@ -65,7 +65,7 @@ def normalization(d):
 def reduction(d):
     source = d.pick(rank=SHAPED)
     kind = d.random.choice(["Sum", "Mean", "Max", "L2"])
-    reduce(d, kind, source, axis_of(d, source), d.random.randrange(2))
+    reduce(d, kind, source, d.random.choice([axis_of(d, source), -1]), d.random.randrange(2))
 
 
 def layout(d):
@@ -124,6 +124,12 @@ def computed_slice(d):
     )
 
 
+def reversed_slice(d):
+    source = d.pick(rank=SHAPED)
+    end = d.ints(d.random.choice([0, -(2**63), 2**63 - 1]))
+    d.op("Slice", source, d.ints(-1), end, d.ints(axis_of(d, source)), d.ints(-1))
+
+
 def positions(d):
     count = d.op("Squeeze", d.op("Add", size(d), d.ints(1)), d.ints(0))
     d.op("Cast<to=1>", d.op("Range", d.constant(d.random.randrange(2)), count, d.constant(1)))
@@ -144,7 +150,7 @@ def enlarged(d):
 def resized(d):
     image = d.op("Unsqueeze", d.pick(rank=[3]), d.ints(1))
     if d.random.random() < 0.5:
-        d.op("Resize", image, "", d.constant([1, 1, 1.5, 0.5], "float32"))
+        d.op("Resize", image, "", d.constant([1, 1, d.random.choice([1.4, 1.5]), 0.625], "float32"))
     else:
         sizes = d.op("Concat<axis=0>", d.op("Shape<end=2>", image), d.ints(3, 4))
         d.op('Resize<mode="linear">', image, "", "", sizes)
@@ -191,7 +197,8 @@ def loop(d):
     n = d.name()
     step = d.random.choice([f"Concat<axis=0>({n}s, {source})", f"Add({n}s, {source})"])
     d.op(
-        f"""Loop<body = b (int64 {n}i, bool {n}c, float[] {n}s) => (bool {n}d, float[] {n}t, float[] {n}e) {{
+        f"""Loop<body = b (int64 {n}i, bool {n}c, float[] {n}s)
+                  => (bool {n}d, float[] {n}t, float[] {n}e) {{
               {n}d = Identity({n}c)  {n}t = {step}  {n}e = Neg({source}) }}>""",
         rounds,
         "",
@@ -207,7 +214,7 @@ def contrib(d):
 
 SHAPING = [
     *(size_as_value, reshape, reshape_like, computed_slice, computed_slice, positions, filled),
-    *(enlarged, resized, window, detections, branch, loop, contrib),
+    *(reversed_slice, enlarged, resized, window, detections, branch, loop, contrib),
 ]
 
 

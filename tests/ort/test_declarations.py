@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import onnx_models
 from differential import interface
 from harness import PATIENCE, kerf
 from onnx_models import LIBRARY, assert_same, floats, parse, plain_session, save
@@ -42,7 +43,8 @@ def test_two_dimensions_of_one_name_may_differ(transform, shapes, tmp_path):
 def test_tensors_of_one_name_do_not_share_a_buffer(transform):
     model = parse(
         """g (float[n] a, float[n] b) => (float y) {
-          p = Neg(a)  s = ReduceSum<keepdims=0>(p)  q = Add(b, s)  r = Abs(q)  y = ReduceSum<keepdims=0>(r) }"""
+          p = Neg(a)  s = ReduceSum<keepdims=0>(p)  q = Add(b, s)
+          r = Abs(q)  y = ReduceSum<keepdims=0>(r) }"""
     )
     a, b = floats(2), floats(5)
     (y,) = transform(model).session().run(None, {"a": a, "b": b})
@@ -63,8 +65,19 @@ def test_a_stale_output_shape_is_corrected(transform):
 
 
 def test_a_stale_shape_inside_is_not_believed(transform):
-    text = "g (float[2, 6] x) => (int64[2] y) <float[2, 3] a> { a = Relu(x)  b = Neg(a)  y = Shape(b) }"
+    text = """g (float[2, 6] x) => (int64[2] y) <float[2, 3] a> {
+        a = Relu(x)  b = Neg(a)  y = Shape(b) }"""
     check_each_cut(transform, parse(text), [{"x": floats(2, 6)}])
+
+
+def test_true_declarations_let_the_engine_fuse_what_plain_onnx_runtime_does(kerfd, tmp_path):
+    text = """g (float[b, s, 8] x) => (float[b, s, 8] y) <float[b, s, 8] r> {
+        k = Shape(x)  flat = Flatten(x)  r = Reshape(flat, k)  a = Add(r, x)
+        y = LayerNormalization(a, scale, bias) }"""
+    model = parse(text, 17, weights={"scale": (8,), "bias": (8,)})
+    onnx_models.transform(model, tmp_path, kerfd).check({"x": floats(2, 3, 8)})
+    (optimized,) = (kerfd.store / "parts").iterdir()
+    assert b"SkipLayerNormalization" in optimized.read_bytes()
 
 
 def test_an_output_keeps_the_sizes_that_plain_onnx_runtime_infers(transform):
@@ -91,6 +104,34 @@ def test_a_size_that_is_0_at_run_time_copies_another(transform):
     )
 
 
+@pytest.mark.parametrize(
+    ("dims", "op", "shape"),
+    [
+        ("1, 1, 10", 'Resize(x, "", scales)', (1, 1, 10)),
+        ("n, 3", "Slice(x, minus, end, one, minus)", (2, 3)),
+        ("n, 3", "Concat<axis=0>(x, other)", (0, 3)),
+        ("n, 3", "ReduceSum(x, minus)", (0, 3)),
+        ("n, 3", "ReduceSum<keepdims=0>(x, minus)", (0, 3)),
+        (
+            "1, 1, 5",
+            "MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1>(x)",
+            (1, 1, 5),
+        ),
+    ],
+)
+def test_a_size_on_which_a_kernel_and_inference_disagree_crosses_an_edge(
+    dims, op, shape, transform
+):
+    weights = {
+        "minus": np.array([-1]),
+        "end": np.array([2**63 - 1]),
+        "scales": np.array([1, 1, 0.7], "float32"),
+    }
+    text = f"g (float[{dims}] x, float[m, k] other) => (y) {{ a = {op}  y = Neg(a) }}"
+    feeds = {"x": floats(*shape), "other": floats(2, 5)}
+    check_each_cut(transform, parse(text, weights=INTEGERS | weights), [feeds])
+
+
 def test_a_host_op_gets_the_shapes_that_it_needs_to_open(transform):
     text = """g (float[n, 3, h, w] x) => (float[n, 3, 8, 8] z) {
         s = Shape<end=2>(x)  k = Concat<axis=0>(s, hw)  z = Resize<mode="linear">(x, "", "", k) }"""
@@ -104,7 +145,8 @@ import json, sys, numpy as np, onnxruntime as ort
 options = ort.SessionOptions()
 options.register_custom_ops_library(sys.argv[1])
 feeds = {"x": np.arange(-3, 3, dtype="float32").reshape(2, 3)}
-print(json.dumps([ort.InferenceSession(path, options).run(None, feeds)[0].tolist() for path in sys.argv[2:]]))
+sessions = [ort.InferenceSession(path, options) for path in sys.argv[2:]]
+print(json.dumps([session.run(None, feeds)[0].tolist() for session in sessions]))
 """
 
 

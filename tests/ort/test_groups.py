@@ -25,7 +25,8 @@ def test_a_float16_chain_stays_on_one_side(transform):
 
 def test_a_float16_chain_waits_whole_for_what_the_host_gives_it(transform):
     text = """g (float16[n, 64] x, float[n, 64] z) => (float16[n, 64] y) {
-        a = MatMul(x, w)  p = Mul(a, a)  b = Neg(z)  c = Abs(b)  d = Cast<to=10>(c)  y = Div(p, d) }"""
+        a = MatMul(x, w)  p = Mul(a, a)  b = Neg(z)  c = Abs(b)
+        d = Cast<to=10>(c)  y = Div(p, d) }"""
     feeds = {**HALVES, "z": 1e4 + floats(3, 64)}
     thin = transform(parse(text, 17, weights=LARGE), "--block-op", "Abs").check(feeds, tolerance=0)
     assert [partition["ops"] for partition in thin.report["partitions"]] == [[2], [0, 1, 4, 5]]
@@ -64,7 +65,8 @@ def quantized_layers(storage, count=3):
         weights[f"w{i}"] = np.random.default_rng(i).integers(-60, 60, (64, 64, 3, 3), "int8")
         text += f"""  d{i} = DequantizeLinear(q{i}, s, z)  f{i} = DequantizeLinear(w{i}, ws, wz)
             c{i} = Conv<pads=[1, 1, 1, 1]>(d{i}, f{i})  q{i + 1} = QuantizeLinear(c{i}, s, z)"""
-    text = f"g (float[n, 64, 16, 16] x) => (float[n, 64, 16, 16] y) {{ {text}  y = DequantizeLinear(q{count}, s, z) }}"
+    text = f"""g (float[n, 64, 16, 16] x) => (float[n, 64, 16, 16] y) {{
+        {text}  y = DequantizeLinear(q{count}, s, z) }}"""
     return parse(text, weights={name: np.asarray(value) for name, value in weights.items()})
 
 
@@ -76,6 +78,16 @@ def test_a_quantized_group_stays_on_one_side_and_its_neighbours_are_offloaded(st
     thin = transform(quantized_layers(storage), "--block", 7).check(IMAGES, tolerance=0)
     assert [op["net_pos"] for op in thin.report["host_ops"]] == [5, 6, 7, 8]
     assert "in one quantized group with Conv (op 7)" in thin.reasons["QuantizeLinear"]
+
+
+def test_a_normalization_before_a_quantization_stays_whole(transform):
+    text = """g (float[n, 9, 64] x) => (uint8[n, 9, 64] y) {
+        a = Neg(x)  p = Pow(a, two)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, tiny)  r = Sqrt(e)
+        d = Div(a, r)  s = Mul(d, w)  y, scale, zero = DynamicQuantizeLinear(s) }"""
+    weights = {"two": np.array(2, "float32"), "tiny": np.array(1e-5, "float32"), "w": (64,)}
+    thin = transform(parse(text, 17, weights=weights), "--block-op", "Sqrt")
+    thin.check({"x": floats(2000, 9, 64)})
+    assert [op["net_pos"] for op in thin.report["host_ops"]] == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_backends_limit_cuts_between_groups_and_is_the_reason(configured, tmp_path):

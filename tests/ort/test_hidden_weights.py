@@ -76,7 +76,7 @@ def forest(labels, trees=40, depth=6):
     leaves = int((~branches).sum())
     kind = "string" if isinstance(labels[0], str) else "int64"
     model = parse(
-        f"g (float[n, 8] x) => ({kind}[n] label, float[n, {len(labels)}] y) {{ y = Softmax(scores) }}",
+        f"g (float[n, 8] x) => ({kind}[n] label, float[n, ?] y) {{ y = Softmax(scores) }}",
         ai_onnx_ml=3,
     )
     attributes = {

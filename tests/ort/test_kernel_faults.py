@@ -23,7 +23,8 @@ def test_a_detector_may_find_nothing(transform):
     model = parse(
         """g (float[n] scores) => (float[k] top) {
           keep = Greater(scores, least)  nz = NonZero(keep)  idx = Squeeze(nz, zero)
-          s = Gather(scores, idx)  n = Shape(s)  k = Min(n, five)  top, at = TopK<axis=0>(s, k) }""",
+          s = Gather(scores, idx)  n = Shape(s)  k = Min(n, five)
+          top, at = TopK<axis=0>(s, k) }""",
         weights={"least": np.array(0, "float32"), "zero": np.array([0]), "five": np.array([5])},
     )
     transform(model).check(
@@ -73,7 +74,8 @@ def test_a_contrib_op_whose_inference_reads_a_constant(transform):
 
 
 CHAIN = """g (float[n, 40] x) => (float[n, 40] y) {
-    a = MatMul(x, w)  b = Tanh(a)  c = Sinh(b)  d = Neg(c)  e = Abs(d)  f = Sinh(e)  y = MatMul(f, w) }"""
+    a = MatMul(x, w)  b = Tanh(a)  c = Sinh(b)  d = Neg(c)  e = Abs(d)
+    f = Sinh(e)  y = MatMul(f, w) }"""
 
 
 @pytest.mark.parametrize("backend", BACKENDS.values(), ids=BACKENDS)
@@ -103,7 +105,7 @@ def test_a_callers_mistake_is_its_own_and_names_the_node_of_its_model(kerfd, tmp
     feeds = {"ids": floats(2, 8), "mask": floats(2, 9)}
     for name in ("layer.0/attention/Add", "the same graph's", ""):
         model = parse(
-            "g (float[n, s] ids, float[n, s] mask) => (float[n, s] y) { a = Neg(ids)  y = Add(a, mask) }"
+            "g (float[n, s] ids, float[n, s] mask) => (y) { a = Neg(ids)  y = Add(a, mask) }"
         )
         model.graph.node[1].name = name
         onnx_models.transform(model, tmp_path, kerfd, "--model-id", f"m{len(name)}")
@@ -136,8 +138,9 @@ def test_a_callers_mistake_is_its_own_and_names_the_node_of_its_model(kerfd, tmp
             "Name:'ratio' Status Message: an integer",
         ),
         (
-            """n = Size(x)  c = Cast<to=9>(n)  [outer] y = If(c) <then_branch = t () => (p) { [inner] p = Add(x, z) },
-                                                  else_branch = e () => (q) { q = Neg(x) }>""",
+            """n = Size(x)  c = Cast<to=9>(n)  [outer] y = If(c) <
+                 then_branch = t () => (p) { [inner] p = Add(x, z) },
+                 else_branch = e () => (q) { q = Neg(x) }>""",
             "Name:'outer'.*Name:'inner' Status Message: Attempting",
         ),
     ],
@@ -206,8 +209,9 @@ def test_a_name_that_the_optimizer_makes_up_in_two_scopes(kerfd, tmp_path):
     model = parse(
         f"""g (float[n, 64] x, bool flag) => (float[n] y) {{
           a = MatMul(x, w)  {columns("a", "s")}
-          y = If(flag) <then_branch = t () => (p) {{ b = Abs(a)  {columns("b", "q")}  p = Mul(q, s) }},
-                        else_branch = e () => (r) {{ r = Neg(s) }}> }}""",
+          y = If(flag) <
+            then_branch = t () => (p) {{ b = Abs(a)  {columns("b", "q")}  p = Mul(q, s) }},
+            else_branch = e () => (r) {{ r = Neg(s) }}> }}""",
         weights={"w": (64, 3), **{f"at{i}": np.array(i) for i in range(3)}},
     )
     thin = onnx_models.transform(model, tmp_path, kerfd)

@@ -51,6 +51,12 @@ def test_minilm_matches_at_every_size_with_one_compile(kerfd, tmp_path):
             thin.session().run(None, tokens(batch, length))
 
 
+@pytest.mark.parametrize("blocked", ["Sqrt", "Softmax"])
+def test_the_int8_minilm_has_the_same_answers_when_it_is_cut(blocked, transform):
+    thin = transform(minilm("model_quantized.onnx"), *MINILM_BOUNDS, "--block-op", blocked)
+    assert thin.check(tokens(3, 40)).ops.count("Onnxifi") > 6
+
+
 def test_minilm_has_an_exact_bound_for_every_tensor(shapes):
     observer = Observer(onnx.load(minilm()))
     assert without_bound(shapes(minilm(), *MINILM_BOUNDS)) == []

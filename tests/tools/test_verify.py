@@ -228,7 +228,8 @@ def test_a_servers_own_backend_is_judged_and_its_models_stay_as_they_are(
 def test_the_engines_are_named_and_the_users_own_runtime_can_judge(model):
     path = model(
         """g (float[batch, 2] x) => (string[n] s, seq(map(int64, float)) m) {
-        a = Neg(x)  m = ai.onnx.ml.ZipMap<classlabels_int64s=[4, 7]>(a)  i = Cast<to=7>(a)  s = Cast<to=8>(i) }""",
+        a = Neg(x)  m = ai.onnx.ml.ZipMap<classlabels_int64s=[4, 7]>(a)
+        i = Cast<to=7>(a)  s = Cast<to=8>(i) }""",
         ai_onnx_ml=3,
     )
     bundled = kerf("verify", path, "--max-batch", "2")
@@ -274,12 +275,13 @@ def test_a_mask_has_no_holes(name, model):
 def test_a_decoders_lengths_add_up_and_its_head_size_stays(model):
     cache = "float[batch, 2, past_seq, kv_cache_dim]"
     path = model(
-        f"""g (float[batch, seq, 64] q, int64[batch, total_seq] attention_mask, {cache} past_key, {cache} past_value)
-              => (y, present_key, present_value) {{
-          seen = ReduceSum<keepdims=0>(attention_mask, one)  before = Sub(seen, one)  lengths = Cast<to=6>(before)
+        f"""g (float[batch, seq, 64] q, int64[batch, total_seq] attention_mask,
+               {cache} past_key, {cache} past_value) => (y, present_key, present_value) {{
+          seen = ReduceSum<keepdims=0>(attention_mask, one)  before = Sub(seen, one)
+          lengths = Cast<to=6>(before)
           s = Shape<start=1>(attention_mask)  n = Squeeze(s)  total = Cast<to=6>(n)
-          y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(
-              q, q, q, past_key, past_value, lengths, total) }}""",
+          y, present_key, present_value = com.microsoft.GroupQueryAttention<
+              num_heads=2, kv_num_heads=2>(q, q, q, past_key, past_value, lengths, total) }}""",
         weights={"one": np.array([1])},
         com_microsoft=1,
     )
@@ -295,7 +297,8 @@ def test_a_decoders_lengths_add_up_and_its_head_size_stays(model):
 
 
 WORDS = """g (string[{dims}] words, float[?, 2] x) => (int64[2, n] y, z) {{
-    ids = ai.onnx.ml.LabelEncoder<keys_strings=["élan", "ash"], values_int64s=[1, 1], default_int64=0>(words)
+    ids = ai.onnx.ml.LabelEncoder<
+        keys_strings=["élan", "ash"], values_int64s=[1, 1], default_int64=0>(words)
     y = NonZero(ids)  f = Cast<to=1>(ids)  z = Add(f, x) }}"""
 
 

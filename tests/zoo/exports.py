@@ -17,8 +17,6 @@ class Entry:
     flags: tuple = ()
     # The op types that may stay on the host when nothing is blocked.
     on_host: set = field(default_factory=set)
-    # With a cut, float32 rounds differently, and in some models that flips a step or an order.
-    cut_tolerance: float = 1e-3
 
 
 class ExportFailed(Exception):

@@ -107,17 +107,15 @@ FORMATS = {
 }
 
 
-def converted(entry, convert, kind):
+def converted(entry, convert):
     def export(path):
         source = path.with_name("float32.onnx")
         entry.export(source)
         convert(str(source), str(path), entry.feeds())
 
-    # These take their scales from the data, so a float32 op that rounds otherwise can flip steps.
-    is_dynamic = kind.startswith("dynamic") or kind in ("4bit-int8-sums", "4bit-tables", "4bit-qdq")
-    return Entry(export, entry.feeds, entry.flags, cut_tolerance=1e-2 if is_dynamic else 1e-3)
+    return Entry(export, entry.feeds, entry.flags)
 
 
 for kind, (convert, names) in FORMATS.items():
     for name in names.split():
-        ENTRIES[f"{name}-{kind}"] = converted(SOURCES[name], convert, kind)
+        ENTRIES[f"{name}-{kind}"] = converted(SOURCES[name], convert)

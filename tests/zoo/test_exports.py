@@ -60,7 +60,7 @@ def test_an_export_gives_plain_onnx_runtimes_answers(name, kerfd, tmp_path):
         session = thin.session()
         assert interface(session) == interface(plain)
         for feeds, expected in cases:
-            assert_same(session.run(None, feeds), expected, entry.cut_tolerance if cut else 1e-4)
+            assert_same(session.run(None, feeds), expected, 1e-3 if cut else 1e-4)
         if not cut:
             assert thin.ops.count("Onnxifi") == 1
             assert set(thin.reasons) - {"Constant"} <= entry.on_host, thin.reasons

@@ -122,6 +122,7 @@ class Inference {
     Apply(ShapeRules(), op);
     if (MonotoneInputs(node) > 0 && std::ranges::any_of(outputs, HasUnknownSize))
       BoundByLargest(graph, op, inputs);
+    if (symbols_.proving) Apply(DoubtRules(), op);
     return outputs;
   }
 

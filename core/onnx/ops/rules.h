@@ -8,7 +8,11 @@ namespace kerf::onnx_ops {
 // These give sizes or bounds where libonnx leaves a symbolic dimension unknown.
 const Rules& ShapeRules();
 
-// These run next, and say what the elements of a small output are.
+// When sizes must be proven, these then take back those on which ONNX Runtime's kernels and the
+// inference are known to disagree.
+const Rules& DoubtRules();
+
+// These run last, and say what the elements of a small output are.
 const Rules& ElementRules();
 
 // How many of the op's first inputs can only make its outputs larger by growing, so that inference

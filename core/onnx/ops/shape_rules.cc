@@ -239,30 +239,7 @@ void Squeeze(const Op& op) {
   if (count > 0) WithRank(op, op.rank(0) - count);
 }
 
-// Given an empty tensor, ONNX Runtime 1.24 skips the axes that count from the back, and takes no
-// axes for all of them.
-void AllowForEmptyReduction(const Op& op) {
-  std::optional<Shape>& dims = op.out().type.dims;
-  const std::optional<Shape>& input = op.in(0).type.dims;
-  if (!op.symbols().proving || !dims || (input && Product(*input).offset() > 0)) return;
-  const std::optional<Shape> usual = std::exchange(dims, std::nullopt);
-  const Numbers axes = op.node().op.starts_with("Arg") ? Numbers{op.Int("axis", 0)}
-                                                       : op.List("axes", 1).value_or(Numbers());
-  const bool differs =
-      axes.empty() ? op.Int("noop_with_empty_axes", 0) != 0
-                   : std::ranges::any_of(axes, [](const Number& axis) { return axis.least() < 0; });
-  if (!differs) {
-    dims = usual;
-  } else if (op.Int("keepdims", 1) != 0 && input && input->size() == usual->size()) {
-    dims = usual;
-    for (size_t i = 0; i < input->size(); ++i) {
-      if (axes.empty() || (*dims)[i] != (*input)[i])
-        (*dims)[i] = op.symbols().Fresh(std::max<int64_t>((*input)[i].bound(), 1));
-    }
-  }
-}
-
-void ReduceAlongAnyAxes(const Op& op) {
+void Reduce(const Op& op) {
   if (op.Int("keepdims", 1) == 0) {
     Squeeze(op);
     return;
@@ -272,11 +249,6 @@ void ReduceAlongAnyAxes(const Op& op) {
   for (const Dim& dim : op.dims(0))
     dims.push_back(dim == 1 ? dim : op.symbols().Fresh(std::max<int64_t>(dim.bound(), 1)));
   op.Refine(dims);
-}
-
-void Reduce(const Op& op) {
-  if (op.has(1)) ReduceAlongAnyAxes(op);
-  AllowForEmptyReduction(op);
 }
 
 void TopK(const Op& op) {
@@ -391,8 +363,6 @@ size_t MonotoneInputs(const Node& node) {
 const Rules& ShapeRules() {
   static const Rules* const kRules = [] {
     auto* rules = new Rules{
-        {"ArgMax", AllowForEmptyReduction},
-        {"ArgMin", AllowForEmptyReduction},
         {"AveragePool", Pool},
         {"Compress", Compress},
         {"Concat", Concat},

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/ir/rewrite.h"
+#include "core/onnx/ops/fusions.h"
 #include "core/onnx/ops/placement.h"
 
 namespace kerf::onnx_ops {
@@ -194,6 +195,7 @@ void TieConstants(const Graph& graph, std::vector<Tie>& ties) {
 
 std::vector<Tie> FindTies(const Graph& graph) {
   std::vector<Tie> ties;
+  TieFusionsBeforeQuantization(graph, ties);
   TieReaders(graph, MayBeWide(graph), kFloat16Chain, ties);
   TieReaders(graph, InsideQuantizedGroups(graph), kQuantizedGroup, ties);
   TieConstants(graph, ties);
