@@ -52,6 +52,12 @@ absl::Status CheckWritable(const fs::path& path) {
   return BeginFile(path, scratch).status();
 }
 
+std::vector<fs::path> PathsOf(const std::vector<OutputFile>& files) {
+  std::vector<fs::path> paths(files.size());
+  std::ranges::transform(files, paths.begin(), &OutputFile::path);
+  return paths;
+}
+
 absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   ScratchFolders scratch;
   std::vector<std::unique_ptr<PendingFile>> pending;
@@ -79,9 +85,7 @@ absl::Status WriteDumps(const Flags& flags, const v1::TransformResponse& respons
     KERF_ASSIGN_OR_RETURN(files.emplace_back(folder / "6-net.pbtxt").contents,
                           SerializeNetDef(net, caffe2::Encoding::kText));
   }
-  std::vector<fs::path> paths;
-  for (const OutputFile& file : files) paths.push_back(file.path);
-  KERF_RETURN_IF_ERROR(RefuseOverwrite(paths, InputsOf(flags)));
+  KERF_RETURN_IF_ERROR(RefuseOverwrite(PathsOf(files), InputsOf(flags)));
   return WriteFiles(files);
 }
 

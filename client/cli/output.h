@@ -29,6 +29,8 @@ struct OutputFile {
   std::function<absl::Status(PendingFile&)> append_rest;
 };
 
+std::vector<std::filesystem::path> PathsOf(const std::vector<OutputFile>& files);
+
 // Fails as WriteFiles would at its start, and leaves nothing behind.
 absl::Status CheckWritable(const std::filesystem::path& path);
 

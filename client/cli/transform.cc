@@ -137,8 +137,7 @@ absl::Status Transform(const Flags& flags) {
     KERF_ASSIGN_OR_RETURN(files, job.onnx
                                      ? job.onnx->FilesFor(response.onnx_model(), flags.out)
                                      : Caffe2Files(flags, response.caffe2_net(), job.init_net));
-    std::vector<std::filesystem::path> paths;
-    for (const OutputFile& file : files) paths.push_back(file.path);
+    std::vector<std::filesystem::path> paths = PathsOf(files);
     if (!flags.report.empty()) paths.push_back(flags.report);
     return RefuseOverwrite(paths, job.input_files);
   };

@@ -137,7 +137,7 @@ class OnnxSource final : public Source {
   }
 
   absl::Status CheckOpens(const Graph& graph, const Backend& host) const {
-    const absl::Status opened = OpenAsHost(model_, graph.opsets(), {}, host).status();
+    absl::Status opened = OpenAsHost(model_, graph.opsets(), {}, host).status();
     if (!absl::IsUnimplemented(opened)) return opened;
     return Error(absl::StatusCode::kFailedPrecondition,
                  "the thin model would not open, though its source does: %s; keep the ops before "

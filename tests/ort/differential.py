@@ -1,5 +1,6 @@
 """Holds thin models to plain ONNX Runtime: values, shapes, and what a session says of itself."""
 
+import copy
 import faulthandler
 import os
 import pickle
@@ -32,13 +33,12 @@ def interface(session):
     return [[(value.name, value.type, value.shape) for value in part] for part in parts]
 
 
-def assert_says_nothing_false(thin, plain, undeclared):
+def assert_invents_no_size(thin, plain, *less_declared):
     """Where a declaration is false, plain ONNX Runtime forgets what it has inferred, until its
-    optimizer happens to change the graph. So the thin model may know more than it does, or less."""
-    assert interface(thin)[::2] == interface(plain)[::2]
-    for outputs in zip(
-        *(interface(session)[1] for session in (thin, plain, undeclared)), strict=True
-    ):
+    optimizer happens to change the graph. So the thin model may know more than it does, or less,
+    but only what ONNX Runtime infers with fewer declarations. Each argument is an interface."""
+    assert thin[::2] == plain[::2]
+    for outputs in zip(*(each[1] for each in (thin, plain, *less_declared)), strict=True):
         (name, kind, shape), *others = outputs
         assert (name, kind) == others[0][:2]
         of_its_rank = [other for _, _, other in others if len(other) == len(shape)]
@@ -47,6 +47,13 @@ def assert_says_nothing_false(thin, plain, undeclared):
             assert not isinstance(size, int) or size in [other[axis] for other in of_its_rank], (
                 outputs
             )
+
+
+def without_output_shapes(model):
+    bare = copy.deepcopy(model)
+    for output in bare.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return bare
 
 
 def answers(plain, others, feeds, tolerance):
@@ -76,6 +83,9 @@ def check_random_model(family, seed, folder, server):
     ]
     cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
 
+    bare = apart(lambda: interface(plain_session(without_output_shapes(model))))
+    less_declared = [interface(others[0]), *([bare] if bare else [])]
+
     source = save(model, folder / "model.onnx")
     runs = cut_runs = 0
     for blocked in [None, *range(len(model.graph.node))]:
@@ -90,7 +100,7 @@ def check_random_model(family, seed, folder, server):
                     interface(plain)[1],
                 )
             else:
-                assert_says_nothing_false(session, plain, others[0])
+                assert_invents_no_size(interface(session), interface(plain), *less_declared)
             assert blocked is not None or thin.ops == ["Onnxifi"], thin.reasons
             for feeds, expected in cases:
                 shapes = {name: array.shape for name, array in feeds.items()}

@@ -168,3 +168,15 @@ def test_an_opset_that_nobody_here_knows_is_named(opset, tmp_path):
     model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", opset)
     text = kerf("explain", save(model, tmp_path / "model.onnx"))
     assert f"has opset {opset}, and the backends take none after 25; export it for that" in text
+
+
+@pytest.mark.parametrize(("name", "first"), [("rows", None), ("m", None), ("n", "n")])
+def test_a_results_name_for_a_dimension_reaches_the_outputs_as_in_the_source(
+    name, first, transform
+):
+    text = f"""g (float[n, 3] x, float[m] v) => (float[?, 3] y, float[m] z) <float[{name}, 3] a> {{
+        a = Abs(x)  y = Add(a, x)  z = Neg(v) }}"""
+    model = parse(text)
+    thin = transform(model, "--block", "0-1")
+    assert [output.shape for output in thin.session().get_outputs()] == [[first, 3], ["m"]]
+    assert plain_session(model).get_outputs()[0].shape == [first, 3]

@@ -80,14 +80,15 @@ def test_a_quantized_group_stays_on_one_side_and_its_neighbours_are_offloaded(st
     assert "in one quantized group with Conv (op 7)" in thin.reasons["QuantizeLinear"]
 
 
-def test_a_normalization_before_a_quantization_stays_whole(transform):
-    text = """g (float[n, 9, 64] x) => (uint8[n, 9, 64] y) {
+@pytest.mark.parametrize("copy", ["Cast<to=1>", "Identity"])
+def test_a_normalization_before_a_quantization_stays_whole(copy, transform):
+    text = f"""g (float[n, 9, 64] x) => (uint8[n, 9, 64] y) {{
         a = Neg(x)  p = Pow(a, two)  m = ReduceMean<axes=[-1]>(p)  e = Add(m, tiny)  r = Sqrt(e)
-        d = Div(a, r)  s = Mul(d, w)  y, scale, zero = DynamicQuantizeLinear(s) }"""
+        d = Div(a, r)  c = {copy}(d)  s = Mul(c, w)  y, scale, zero = DynamicQuantizeLinear(s) }}"""
     weights = {"two": np.array(2, "float32"), "tiny": np.array(1e-5, "float32"), "w": (64,)}
     thin = transform(parse(text, 17, weights=weights), "--block-op", "Sqrt")
     thin.check({"x": floats(2000, 9, 64)})
-    assert [op["net_pos"] for op in thin.report["host_ops"]] == [1, 2, 3, 4, 5, 6]
+    assert [op["net_pos"] for op in thin.report["host_ops"]] == [1, 2, 3, 4, 5, 6, 7]
 
 
 def test_a_backends_limit_cuts_between_groups_and_is_the_reason(configured, tmp_path):

@@ -38,6 +38,17 @@ SEGMENTERS = {
 }
 
 
+class Heads(torch.nn.Module):
+    """A one-stage detector without its choice of boxes, which the dynamo exporter cannot trace."""
+
+    def __init__(self, detector):
+        super().__init__()
+        self.backbone, self.head = detector.backbone, detector.head
+
+    def forward(self, images):
+        return tuple(self.head(list(self.backbone(images).values())).values())
+
+
 def images(*shapes):
     return lambda: [
         {"images": np.random.default_rng(0).random(shape, "float32")} for shape in shapes
@@ -68,3 +79,15 @@ for exporter, dynamo in EXPORTERS.items():
             images((1, 3, 64, 96), (3, 3, 129, 129), (0, 3, 64, 64), (1, 3, 33, 47)),
             ("--input", "images=3,3,129,129"),
         )
+
+for name in ["ssdlite", "retinanet", "fcos"]:
+    ENTRIES[f"{name}-heads-dynamo"] = Entry(
+        from_torch(
+            lambda name=name: Heads(DETECTORS[name](0.5)),
+            lambda: (torch.rand(2, 3, 320, 320),),
+            {"images": {0: "batch"}},
+            dynamo=True,
+        ),
+        images((1, 3, 320, 320), (3, 3, 320, 320)),
+        ("--max-batch", 3),
+    )

@@ -33,8 +33,11 @@ bool BeginsFormula(const Node& node) {
   return IsOneOf(node, {"Div", "Erf", "Pow", "ReduceMean", "Sigmoid", "Sub", "Tanh"});
 }
 
+// Exporters put casts from float32 to float32 in the middle of one, which ORT drops before it
+// fuses.
 bool IsPartOfFormula(const Node& node) {
-  return BeginsFormula(node) || IsOneOf(node, {"Add", "Mul", "Reciprocal", "Sqrt"}) ||
+  return BeginsFormula(node) ||
+         IsOneOf(node, {"Add", "Cast", "Identity", "Mul", "Reciprocal", "Sqrt"}) ||
          (IsKnownDomain(node.domain) &&
           (node.op.ends_with("Normalization") || node.op.ends_with("Gelu")));
 }

@@ -179,8 +179,9 @@ absl::StatusOr<Facts> Schemas::Infer(const Graph& graph, const Node& node,
   const bool was_bare =
       std::ranges::none_of(inputs, [](const Fact& in) { return in.type.dims.has_value(); });
   if (was_bare) return outputs;
-  absl::StatusOr<Facts> element_types = Infer(graph, node, bare);
-  return element_types.ok() ? element_types : outputs;
+  if (absl::StatusOr<Facts> element_types = Infer(graph, node, bare); element_types.ok())
+    return element_types;
+  return outputs;
 }
 
 absl::StatusOr<Facts> Schemas::AskBackends(const Graph& graph, const Node& node,

@@ -56,6 +56,11 @@ Dim Remainder(const Op& op, Dim total, const Shape& others) {
   return exact ? total : op.symbols().Fresh((Number(total) / inexact).bound());
 }
 
+// Whether `size` can be 0 at run time, and then stands for another size of the input.
+bool MayCopyAnother(const Number& size, const std::optional<Shape>& input, size_t axis) {
+  return size.least() == 0 && (!input || (axis < input->size() && size.exact() != (*input)[axis]));
+}
+
 // A size that is 0 at run time copies the input's instead. That is expected of empty tensors only,
 // which stay empty whatever their other sizes are.
 void Reshape(const Op& op) {
@@ -75,8 +80,7 @@ void Reshape(const Op& op) {
       dims.emplace_back(1);
     } else if (size.constant() == 0 && zero_copies) {
       dims.push_back(input ? input->at(dims.size()) : Dim::Unknown());
-    } else if (proving && zero_copies && size.least() == 0 &&
-               (!input || (dims.size() < input->size() && size.exact() != (*input)[dims.size()]))) {
+    } else if (proving && zero_copies && MayCopyAnother(size, input, dims.size())) {
       const int64_t copied = input ? (*input)[dims.size()].bound() : kUnbounded;
       dims.push_back(op.symbols().Fresh(std::max(size.bound(), copied)));
     } else {
