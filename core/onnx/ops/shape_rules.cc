@@ -61,6 +61,11 @@ bool MayCopyAnother(const Number& size, const std::optional<Shape>& input, size_
   return size.least() == 0 && (!input || (axis < input->size() && size.exact() != (*input)[axis]));
 }
 
+Dim SizeOrAtMost(const Op& op, const Number& size, int64_t most) {
+  const bool known = size.least() >= 0 && (size.exact() || size.least() > 0);
+  return known ? op.symbols().SizeOf(size) : op.symbols().Fresh(most);
+}
+
 // A size that is 0 at run time copies the input's instead. That is expected of empty tensors only,
 // which stay empty whatever their other sizes are.
 void Reshape(const Op& op) {
@@ -84,8 +89,7 @@ void Reshape(const Op& op) {
       const int64_t copied = input ? (*input)[dims.size()].bound() : kUnbounded;
       dims.push_back(op.symbols().Fresh(std::max(size.bound(), copied)));
     } else {
-      const bool known = size.least() >= 0 && (size.exact() || size.least() > 0);
-      dims.push_back(known ? op.symbols().SizeOf(size) : op.symbols().Fresh(most));
+      dims.push_back(SizeOrAtMost(op, size, most));
     }
   }
   if (open) dims[*open] = total.is_unknown() ? total : Remainder(op, total, dims);
