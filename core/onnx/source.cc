@@ -64,8 +64,12 @@ class OnnxSource final : public Source {
   }
 
   bool AdaptToEdges(const Plan& plan, Analysis& analysis) override {
-    return MakeSplitPairsUnsigned(plan, analysis.graph, import_.node_protos,
-                                  *model_.mutable_graph());
+    if (plan.steps.size() < 2) return false;
+    onnx::ModelProto before = model_;
+    const bool changed =
+        MakeSplitPairsUnsigned(plan, analysis.graph, import_.node_protos, *model_.mutable_graph());
+    if (changed && !unadapted_) unadapted_ = std::move(before);
+    return changed;
   }
 
   void FinishPartitions(Plan& plan, Analysis& analysis) override {
@@ -73,7 +77,7 @@ class OnnxSource final : public Source {
     for (const Partition& partition : plan.partitions)
       std::ranges::move(ShapesThatShow(analysis.graph, partition), std::back_inserter(showing));
     if (!showing.empty()) {
-      const BelievedShapes believed = OpenSource(analysis.graph, showing).believed;
+      const BelievedShapes believed = OpenSource(model_, analysis.graph, showing).believed;
       for (Partition& partition : plan.partitions)
         DeclareInputs(analysis.graph, believed, partition);
     }
@@ -113,10 +117,10 @@ class OnnxSource final : public Source {
     BelievedShapes believed;
   };
 
-  Opened OpenSource(const Graph& graph, std::span<const std::string> values) const {
+  Opened OpenSource(const onnx::ModelProto& model, const Graph& graph,
+                    std::span<const std::string> values) const {
     for (const Backend* backend : backends_) {
-      absl::StatusOr<BelievedShapes> believed =
-          OpenAsHost(model_, graph.opsets(), values, *backend);
+      absl::StatusOr<BelievedShapes> believed = OpenAsHost(model, graph.opsets(), values, *backend);
       if (believed.ok()) return {backend, *std::move(believed)};
     }
     return {};
@@ -124,7 +128,7 @@ class OnnxSource final : public Source {
 
   // It asks about the outputs alone first, since more of those change what an optimizer does.
   Opened OpenSourceForEdges(const Graph& graph, const Plan& plan) const {
-    Opened source = OpenSource(graph, {});
+    Opened source = OpenSource(unadapted_ ? *unadapted_ : model_, graph, {});
     std::vector<std::string> edges;
     for (const Partition& partition : plan.partitions) {
       for (const ValueId id : partition.lowered.outputs) {
@@ -132,7 +136,7 @@ class OnnxSource final : public Source {
       }
     }
     if (source.host != nullptr && !edges.empty())
-      source.believed.merge(OpenSource(graph, edges).believed);
+      source.believed.merge(OpenSource(model_, graph, edges).believed);
     return source;
   }
 
@@ -146,6 +150,9 @@ class OnnxSource final : public Source {
   }
 
   onnx::ModelProto model_;
+  // The source, if its edges have changed `model_`. A host infers the outputs anew only when it
+  // makes that change itself.
+  std::optional<onnx::ModelProto> unadapted_;
   const TransformOptions& options_;
   OnnxImport import_;
   std::span<const Backend* const> backends_;

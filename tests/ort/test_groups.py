@@ -134,3 +134,12 @@ def test_an_op_on_weights_alone_stays_with_the_host_that_reads_it(transform):
     )
     thin = transform(parse(text, weights={"w": (50, 40)}), "--block", 2).check({"x": floats(2, 40)})
     assert thin.ops == ["Transpose", "Onnxifi", "MatMul"]
+
+
+def test_a_stale_output_after_a_split_int8_pair_is_corrected_as_in_the_source(transform):
+    text = """g (float[n, 3] x) => (float[n, 4] y) {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Abs(d) }"""
+    model = parse(text, weights={"s": np.array(0.05, "float32"), "z": np.array(0, "int8")})
+    session = transform(model, "--block", 1).check({"x": floats(2, 3)}).session()
+    expected = onnx_models.plain_session(model).get_outputs()[0].shape
+    assert session.get_outputs()[0].shape == expected != ["n", 4]
