@@ -117,7 +117,11 @@ class Host:
         self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed in close)
         self.process = subprocess.Popen(
             [sys.executable, str(ROOT / "tests/e2e/host_process.py")],
-            env={**os.environ, "LD_LIBRARY_PATH": str(BUILD / "lib/kerf" / library)},
+            env={
+                **os.environ,
+                "LD_LIBRARY_PATH": str(BUILD / "lib/kerf" / library),
+                "PYTHONPATH": str(ROOT / "tests"),
+            },
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,

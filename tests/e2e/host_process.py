@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from caffe2.python import core, workspace
 
+from forked import in_fork
+
 workspace.GlobalInit(["host", "--caffe2_log_level=3"])
 
 _models = {}
@@ -75,30 +77,13 @@ def run_concurrently(inputs_by_key, outputs, repeats):
         return dict(zip(inputs_by_key, threads.map(work, inputs_by_key)))
 
 
-def _in_fork(work):
-    """What `work` returns in a child process, or None if it fails or crashes."""
-    reader, writer = os.pipe()
-    child = os.fork()
-    if child == 0:
-        try:
-            with os.fdopen(writer, "wb") as pipe:
-                pickle.dump(work(), pipe)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader, "rb") as pipe:
-        result = pipe.read()
-    os.waitpid(child, 0)
-    return pickle.loads(result) if result else None
-
-
 def run_in_fork(key, inputs, outputs):
-    return _in_fork(lambda: run(key, inputs, outputs))
+    return in_fork(lambda: run(key, inputs, outputs))
 
 
 def attempt(net, weights, inputs, outputs):
     """For a net that may crash Caffe2."""
-    return _in_fork(lambda: load("attempt", net, weights, inputs) or run("attempt", {}, outputs))
+    return in_fork(lambda: load("attempt", net, weights, inputs) or run("attempt", {}, outputs))
 
 
 def emulate_adjust_batch(net):

@@ -1,31 +1,12 @@
 """Holds thin models to plain ONNX Runtime: values, shapes, and what a session says of itself."""
 
 import copy
-import faulthandler
-import os
-import pickle
 
 import onnx
 
+from forked import in_fork
 from onnx_models import assert_same, plain_session, save, transform
 from random_models import BOUNDS, FAMILIES
-
-
-def apart(work):
-    """Its result, from a forked process. None if it fails, or crashes as some kernels do."""
-    reader, writer = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            faulthandler.disable()
-            with os.fdopen(writer, "wb") as pipe:
-                pipe.write(pickle.dumps(work()))
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader, "rb") as pipe:
-        result = pipe.read()
-    os.waitpid(child, 0)
-    return pickle.loads(result) if result else None
 
 
 def interface(session):
@@ -69,21 +50,21 @@ def check_random_model(family, seed, folder, server):
     drawing = FAMILIES[family](seed)
     undeclared = drawing.undeclared()
     model = drawing.declare(undeclared)
-    if apart(lambda: interface(plain_session(model))) is None:
+    if in_fork(lambda: interface(plain_session(model))) is None:
         model = undeclared
-    if apart(lambda: interface(plain_session(model))) is None:
+    if in_fork(lambda: interface(plain_session(model))) is None:
         return 0, 0
     plain, others = plain_session(model), [plain_session(undeclared)]
     if family == "general":
         others.append(plain_session(undeclared, optimize=False))
     tolerance = 1e-3 if family == "float16" else 1e-4
     cases = [
-        (feeds, apart(lambda feeds=feeds: answers(plain, others, feeds, tolerance)))
+        (feeds, in_fork(lambda feeds=feeds: answers(plain, others, feeds, tolerance)))
         for feeds in drawing.feeds()
     ]
     cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
 
-    bare = apart(lambda: interface(plain_session(without_output_shapes(model))))
+    bare = in_fork(lambda: interface(plain_session(without_output_shapes(model))))
     less_declared = [interface(others[0]), *([bare] if bare else [])]
 
     source = save(model, folder / "model.onnx")

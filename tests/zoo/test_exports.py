@@ -8,8 +8,9 @@ import pytest
 
 import classical  # noqa: F401 (each of these adds its entries)
 import quantized  # noqa: F401
-from differential import apart, interface
+from differential import interface
 from exports import ENTRIES, ExportFailed
+from forked import in_fork
 from harness import BUILD, run_kerf
 from onnx_models import assert_same, plain_session, transform
 
@@ -46,10 +47,12 @@ def cuts(source):
 @pytest.mark.parametrize("name", ENTRIES)
 def test_an_export_gives_plain_onnx_runtimes_answers(name, kerfd, tmp_path):
     entry, source = ENTRIES[name], exported(name)
-    if apart(lambda: bool(plain_session(source))) is None:
+    if in_fork(lambda: bool(plain_session(source))) is None:
         pytest.skip("plain ONNX Runtime cannot open it")
     plain = plain_session(source)
-    cases = [(feeds, apart(lambda feeds=feeds: plain.run(None, feeds))) for feeds in entry.feeds()]
+    cases = [
+        (feeds, in_fork(lambda feeds=feeds: plain.run(None, feeds))) for feeds in entry.feeds()
+    ]
     cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
     if not cases:
         pytest.skip("plain ONNX Runtime cannot run it")
