@@ -64,12 +64,11 @@ class OnnxSource final : public Source {
   }
 
   bool AdaptToEdges(const Plan& plan, Analysis& analysis) override {
-    if (plan.steps.size() < 2) return false;
-    onnx::ModelProto before = model_;
-    const bool changed =
-        MakeSplitPairsUnsigned(plan, analysis.graph, import_.node_protos, *model_.mutable_graph());
-    if (changed && !unadapted_) unadapted_ = std::move(before);
-    return changed;
+    const std::vector<NodeId> pairs = SplitPairs(plan, analysis.graph);
+    if (pairs.empty()) return false;
+    unadapted_ = model_;
+    MakePairsUnsigned(pairs, analysis.graph, import_.node_protos, *model_.mutable_graph());
+    return true;
   }
 
   void FinishPartitions(Plan& plan, Analysis& analysis) override {

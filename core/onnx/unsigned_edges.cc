@@ -21,7 +21,15 @@ const Tensor* SignedZeroPoint(const Graph& graph, const Node& node, std::string_
   return zero != nullptr && zero->dtype == DType::kInt8 && zero->bytes.size() == 1 ? zero : nullptr;
 }
 
-// The DequantizeLinear of each.
+void MakeUnsigned(Value& value) {
+  if (value.type) value.type->dtype = DType::kUInt8;
+  if (!value.proven) return;
+  value.proven =
+      std::make_shared<TensorType>(DType::kUInt8, value.proven->dims, value.proven->ranked);
+}
+
+}  // namespace
+
 std::vector<NodeId> SplitPairs(const Plan& plan, const Graph& graph) {
   std::vector<int> partition_of(graph.nodes().size(), kHost);
   for (int i = 0; i < std::ssize(plan.partitions); ++i) {
@@ -45,19 +53,8 @@ std::vector<NodeId> SplitPairs(const Plan& plan, const Graph& graph) {
   return pairs;
 }
 
-void MakeUnsigned(Value& value) {
-  if (value.type) value.type->dtype = DType::kUInt8;
-  if (!value.proven) return;
-  value.proven =
-      std::make_shared<TensorType>(DType::kUInt8, value.proven->dims, value.proven->ranked);
-}
-
-}  // namespace
-
-bool MakeSplitPairsUnsigned(const Plan& plan, Graph& graph, std::span<const int> node_protos,
-                            onnx::GraphProto& proto) {
-  const std::vector<NodeId> pairs = SplitPairs(plan, graph);
-  if (pairs.empty()) return false;
+void MakePairsUnsigned(std::span<const NodeId> pairs, Graph& graph,
+                       std::span<const int> node_protos, onnx::GraphProto& proto) {
   NamePool names = NamesIn(proto);
   for (const NodeId id : pairs) {
     const ValueId quantized = graph.node(id).inputs[0];
@@ -81,7 +78,6 @@ bool MakeSplitPairsUnsigned(const Plan& plan, Graph& graph, std::span<const int>
     if (changed.contains(info.name()))
       info.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::UINT8);
   }
-  return true;
 }
 
 }  // namespace kerf

@@ -1,5 +1,5 @@
-#include <algorithm>
 #include <iostream>
+#include <map>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -43,14 +43,19 @@ void PrintList(std::string_view label, const Items& items, Describe describe) {
   for (const std::string& line : lines) PrintLine(line);
 }
 
-bool FollowsHostOp(const v1::Explanation& explanation, int position) {
-  const auto first = std::ranges::find_if(explanation.ops(), [&](const v1::Explanation::Op& op) {
-    return op.has_partition() && op.partition() == position;
-  });
-  return first != explanation.ops().begin() && !std::prev(first)->has_partition();
+// By partition: whether the op before its first is on the host.
+std::map<int, bool> FollowHostOps(const v1::Explanation& explanation) {
+  std::map<int, bool> follows;
+  bool after_host_op = false;
+  for (const v1::Explanation::Op& op : explanation.ops()) {
+    if (op.has_partition()) follows.try_emplace(op.partition(), after_host_op);
+    after_host_op = !op.has_partition();
+  }
+  return follows;
 }
 
 void PrintPartitions(const v1::Report& report) {
+  std::map<int, bool> follows_host_op = FollowHostOps(report.explanation());
   const auto tensor = [](const v1::TensorBounds& bounds) {
     return absl::StrCat(bounds.name(), " ", FormatBounds(bounds));
   };
@@ -64,8 +69,7 @@ void PrintPartitions(const v1::Report& report) {
     PrintLine(absl::StrCat("Partition ", partition.position(), " on ", partition.backend(), ": ",
                            FiguresOf(partition, report.explanation())));
     // The host's ops are listed below, with their reasons.
-    if (!partition.cut_reason().empty() &&
-        !FollowsHostOp(report.explanation(), partition.position()))
+    if (!partition.cut_reason().empty() && !follows_host_op[partition.position()])
       PrintLine("  cut      " + partition.cut_reason());
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
