@@ -14,6 +14,7 @@ CAFFE2 := $(call environment,caffe2,tests/caffe2-environment.yml)
 ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
+LIBRARIES := $(call environment,libraries,tests/libraries-environment.yml)
 ZOO := $(call environment,zoo,tests/zoo/environment.yml)
 FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
 
@@ -31,7 +32,7 @@ CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -
 SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples server tests)
 SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-tools test-compat \
+.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-link test-tools test-compat \
   from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
   format clean configure
 
@@ -68,7 +69,7 @@ demo-onnx: build $(ONNX)/.installed
 SUITES_AT_ONCE ?= $(shell expr $(JOBS) + 1)
 test: test-unit
 	$(MAKE) --jobs $(SUITES_AT_ONCE) --keep-going --output-sync=target \
-	  test-ort test-e2e test-tools test-fleet test-compat
+	  test-ort test-e2e test-link test-tools test-fleet test-compat
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
@@ -79,6 +80,10 @@ test-e2e: build $(CAFFE2)/.installed $(ONNX)/.installed
 test-ort: build $(ONNX)/.installed $(PYPI)/.installed from-apt
 	KERF_DUMMY_BACKEND=$(FROM_APT)/libonnxifi/usr/lib/x86_64-linux-gnu/libonnxifi_dummy.so \
 	  KERF_PYPI_PYTHON=$(PYPI)/bin/python $(ONNX)/bin/python -m pytest tests/ort $(PYTEST_ARGS)
+
+test-link: build $(ONNX)/.installed $(PYPI)/.installed $(LIBRARIES)/.installed from-apt
+	PATH=$$PATH:$(FROM_APT)/bin KERF_PYPI_PYTHON=$(PYPI)/bin/python KERF_LIBRARIES_PYTHON=$(LIBRARIES)/bin/python \
+	  $(ONNX)/bin/python -m pytest tests/link $(PYTEST_ARGS)
 
 test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed from-apt
 	$(MAKE) --jobs 1 package wheel
@@ -177,6 +182,7 @@ $(CAFFE2)/.installed: FILE = tests/caffe2-environment.yml
 $(ONNX)/.installed: FILE = tests/onnx-environment.yml
 $(TOOLS)/.installed: FILE = tests/tools-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
+$(LIBRARIES)/.installed: FILE = tests/libraries-environment.yml
 $(ZOO)/.installed: FILE = tests/zoo/environment.yml
 $(CACHE)/%/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }

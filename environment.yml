@@ -15,6 +15,7 @@ dependencies:
   - libmicrohttpd=1
   - nlohmann_json=3
   - aws-sdk-cpp=1.11
+  - libhwy=1.4
   # The runtime client
   - libnghttp2-static=1
   - libopenssl-static=3

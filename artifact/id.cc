@@ -39,6 +39,11 @@ ArtifactId ArtifactId::Of(const Digest& fingerprint, int compiler_version) {
   return {fingerprint.hex() + version + "-" + CpuId()};
 }
 
+ArtifactId ArtifactId::OfLinked(const Digest& source, bool portable) {
+  return {source.hex() + "-v" + std::to_string(kCompilerVersion) + "-linked-" +
+          (portable ? "portable" : CpuId())};
+}
+
 int ArtifactId::compiler_version() const {
   int version = 1;
   if (const size_t at = name.find("-v"); at != std::string::npos)

@@ -6,8 +6,8 @@
 
 namespace kerf {
 
-// Raise it with each change to what kerf makes of a payload, such as a mended guard or another
-// optimizer setting. Artifacts of other versions are then not used.
+// Raise it with each change to what kerf makes of a payload or of a model to link, such as a mended
+// guard or another optimizer setting. Artifacts of other versions are then not used.
 inline constexpr int kCompilerVersion = 2;
 
 // Stands for the instruction sets by which backends choose kernels and pack weights.
@@ -18,10 +18,14 @@ struct ArtifactId {
   // For this machine's CPU.
   static ArtifactId Of(const Digest& fingerprint, int compiler_version = kCompilerVersion);
 
+  // A linked model, for this machine's CPU or for any. Its source's digest is its fingerprint.
+  static ArtifactId OfLinked(const Digest& source, bool portable);
+
   std::string fingerprint() const { return name.substr(0, Digest::kHexSize); }
   int compiler_version() const;
 
   // "<fingerprint>-<cpu>" for version 1 of the compiler, and then "<fingerprint>-v<version>-<cpu>".
+  // A linked model has "linked-" before its CPU.
   std::string name;
 };
 

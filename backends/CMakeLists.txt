@@ -12,8 +12,9 @@ target_compile_definitions(kerf_provider_onnx_layout PRIVATE KERF_ONNX_LAYOUT)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
-add_library(kerf_ort STATIC
-  ort/allocator.cc ort/artifact.cc ort/errors.cc ort/guards.cc ort/saved_model.cc ort/session.cc ort/watchdog.cc)
+file(GLOB ort_sources CONFIGURE_DEPENDS ort/*.cc ort/link/*.cc)
+list(FILTER ort_sources EXCLUDE REGEX "/provider\\.cc$")
+add_library(kerf_ort STATIC ${ort_sources})
 target_include_directories(kerf_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_ort PUBLIC kerf_backends ONNX::onnx ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY})
 

@@ -7,4 +7,5 @@ target_link_libraries(kerf_base PRIVATE utf8_range::utf8_range)
 # The rest, for kerf's own programs.
 add_library(kerf_files STATIC files.cc json.cc)
 target_link_libraries(kerf_files
-  PUBLIC kerf_base OpenSSL::Crypto nlohmann_json::nlohmann_json absl::statusor absl::str_format)
+  PUBLIC kerf_base OpenSSL::Crypto nlohmann_json::nlohmann_json absl::statusor absl::str_format
+  PRIVATE absl::crc32c)

@@ -12,6 +12,7 @@
 #include <functional>
 #include <random>
 
+#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -53,15 +54,28 @@ absl::Status ReadPieces(const fs::path& path,
   }
 }
 
+uint64_t WordAt(std::string_view bytes, size_t at) {
+  uint64_t word = 0;
+  std::memcpy(&word, &bytes[at], sizeof(word));
+  return word;
+}
+
 // The prebuilt Abseil does without the instruction, and is several times slower.
 [[gnu::target("sse4.2")]] uint32_t ExtendCrc32c(uint32_t crc, std::string_view bytes) {
-  uint64_t state = ~crc;
-  for (uint64_t word = 0; bytes.size() >= sizeof(word); bytes.remove_prefix(sizeof(word))) {
-    std::memcpy(&word, bytes.data(), sizeof(word));
-    state = _mm_crc32_u64(state, word);
+  // The instruction takes three cycles, and a new one can start in each.
+  const size_t third = bytes.size() / 3 / sizeof(uint64_t) * sizeof(uint64_t);
+  uint64_t first = ~crc;
+  uint64_t second = UINT32_MAX;
+  uint64_t last = UINT32_MAX;
+  for (size_t at = 0; at < third; at += sizeof(uint64_t)) {
+    first = _mm_crc32_u64(first, WordAt(bytes, at));
+    second = _mm_crc32_u64(second, WordAt(bytes, third + at));
+    last = _mm_crc32_u64(last, WordAt(bytes, (2 * third) + at));
   }
-  for (const char byte : bytes) state = _mm_crc32_u8(state, byte);
-  return ~static_cast<uint32_t>(state);
+  for (const char byte : bytes.substr(3 * third)) last = _mm_crc32_u8(last, byte);
+  const auto finish = [](uint64_t state) { return absl::crc32c_t(~static_cast<uint32_t>(state)); };
+  const absl::crc32c_t two = absl::ConcatCrc32c(finish(first), finish(second), third);
+  return static_cast<uint32_t>(absl::ConcatCrc32c(two, finish(last), bytes.size() - (2 * third)));
 }
 
 }  // namespace

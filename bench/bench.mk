@@ -1,6 +1,6 @@
 # Each benchmark prints its rows of docs/performance.md. To run one: make bench-calls
 CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-release_transforms
-ONNX_BENCHES = bench-startup bench-memory bench-calls bench-upload bench-release_runs bench-flood
+ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-upload bench-release_runs bench-flood
 .PHONY: bench $(CAFFE2_BENCHES) $(ONNX_BENCHES)
 
 bench: build
@@ -10,7 +10,10 @@ $(CAFFE2_BENCHES): bench-%: build $(CAFFE2)/.installed
 	@PYTHONPATH=tests:tests/e2e $(CAFFE2)/bin/python bench/$*.py
 
 $(ONNX_BENCHES): bench-%: build $(ONNX)/.installed
-	@PYTHONPATH=tests:tests/ort $(ONNX)/bin/python bench/$*.py
+	@PYTHONPATH=tests:tests/ort:tests/link $(ONNX)/bin/python bench/$*.py
+
+bench-link: export KERF_LIBRARIES_PYTHON = $(LIBRARIES)/bin/python
+bench-link: $(LIBRARIES)/.installed
 
 # The last release, built from this repository's history.
 RELEASE = 34a0dbf

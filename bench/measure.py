@@ -73,21 +73,27 @@ def _cell(figures: Sequence[float], unit: str) -> str:
     )
 
 
-def heading(title: str, peer: str) -> None:
-    print(f"\n| {title} | {peer} | kerf | Ratio | Target |\n|---|---|---|---|---|")
+def heading(title: str, peer: str, *other_peers: str) -> None:
+    """The ratio and the target are against `peer`."""
+    columns = [title, *other_peers, peer, "kerf", "Ratio", "Target"]
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
 def row(
-    work: str, peer: Sequence[float], kerf: Sequence[float], target: Target, unit: str = "s"
+    work: str,
+    peer: Sequence[float],
+    kerf: Sequence[float],
+    target: Target,
+    unit: str = "s",
+    other_peers: Sequence[Sequence[float]] = (),
 ) -> None:
     ratio = median(kerf) / median(peer)
     shown = f"{ratio:.2f}x"
     if target.as_speedup:
         shown = f"{1 / ratio:.3g}x faster" if ratio < 1 else f"{ratio:.3g}x slower"
     verdict = target.text if target.least <= ratio <= target.most else f"**missed**: {target.text}"
-    print(
-        f"| {work} | {_cell(peer, unit)} | {_cell(kerf, unit)} | {shown} | {verdict} |", flush=True
-    )
+    cells = [_cell(figures, unit) if figures else "" for figures in (*other_peers, peer, kerf)]
+    print(f"| {' | '.join([work, *cells, shown, verdict])} |", flush=True)
 
 
 def megabytes(pid: int, file: str, key: str) -> float:

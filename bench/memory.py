@@ -5,34 +5,49 @@ from __future__ import annotations
 import contextlib
 
 from measure import Target, alternate, at_most, fresh_kerfd, heading, pss, row
-from onnx_nets import Net, Side, both_sides, minilm, resnet50
+from onnx_nets import Net, Side, both_sides, by_hand, minilm, resnet50
 from ort_worker import Worker
 
+OTHER_PEERS = ("Tuned by hand", "Opened before a fork")
 
-def footprint(sides: list[Side], processes: int, *others: int) -> float:
+
+def footprint(sides_of_workers: list[list[Side]], *others: int) -> float:
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(Worker()) for _ in range(processes)]
-        for worker in workers:
+        workers = [stack.enter_context(Worker()) for _ in sides_of_workers]
+        for worker, sides in zip(workers, sides_of_workers):
             for side in sides:
                 side.open(worker)
                 side.run(worker)
         return sum(pss(pid) for pid in (*(worker.pid for worker in workers), *others))
 
 
+def footprint_of_forks(sides: list[Side], processes: int) -> float:
+    """As `gunicorn --preload` has it. A session's other threads would not outlive the fork."""
+    with Worker() as parent:
+        for side in sides:
+            side.open(parent, threads=1)
+        for _ in range(processes):
+            parent.call("fork", sides[0].feeds)
+        return pss(parent.pid)
+
+
 def compare(work: str, nets: list[Net], processes: int, target: Target) -> None:
     """kerfd is the one that compiled the graphs, moments before."""
     with fresh_kerfd() as (server, folder):
-        plain, thin = zip(*(both_sides(net, server, folder) for net in nets))
-        peer, ours = alternate(
+        plain, thin = map(list, zip(*(both_sides(net, server, folder) for net in nets)))
+        tuned = [by_hand(side) for side in plain]
+        peer, ours, *others = alternate(
             3,
-            lambda: footprint(list(plain), processes),
-            lambda: footprint(list(thin), processes, server.process.pid),
+            lambda: footprint([plain] * processes),
+            lambda: footprint([thin] * processes, server.process.pid),
+            lambda: footprint([tuned] * processes),
+            lambda: footprint_of_forks(plain, processes),
         )
-        row(work, peer, ours, target, "MB")
+        row(work, peer, ours, target, "MB", others)
 
 
 def main() -> None:
-    heading("Memory (PSS), with `kerfd` and its children", "Plain ONNX Runtime")
+    heading("Memory (PSS), with `kerfd` and its children", "Plain ONNX Runtime", *OTHER_PEERS)
     for net, target in [(resnet50(), at_most(0.25)), (minilm(), at_most(0.35))]:
         variants = [net.variant(seed) for seed in range(8)]
         compare(f"8 {net.name} variants in one worker", variants, 1, target)

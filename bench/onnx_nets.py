@@ -1,4 +1,4 @@
-"""The benchmarks' ONNX models, each with a thin twin."""
+"""The benchmarks' ONNX models, and the ways to open each."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from measure import THREADS
 from onnx import numpy_helper
 from ort_worker import Worker
 
 import onnx_models
-from harness import Kerfd
+from harness import Kerfd, kerf
 
 
 class Net(NamedTuple):
@@ -68,10 +69,11 @@ class Side(NamedTuple):
 
     path: str
     feeds: dict[str, Any]
-    library: str | None
+    library: str | None = None
+    optimize: bool = True
 
     def open(self, worker: Worker, threads: int = THREADS) -> float:
-        return float(worker.call("open", self.path, threads, self.library))
+        return float(worker.call("open", self.path, threads, self.library, self.optimize))
 
     def run(self, worker: Worker) -> Any:
         return worker.call("run", self.path, self.feeds)
@@ -91,3 +93,31 @@ def both_sides(net: Net, server: Kerfd, folder: Path) -> tuple[Side, Side]:
     return Side(str(thin.source), net.feeds, None), Side(
         str(thin.path), net.feeds, str(server.build / "lib/kerf/libkerf_ort_ops.so")
     )
+
+
+def plain(net: Net, folder: Path) -> Side:
+    return Side(str(onnx_models.save(net.model, folder / net.name / "model.onnx")), net.feeds)
+
+
+def by_hand(source: Side) -> Side:
+    """What a careful user does: saves it optimized and prepacked, and opens that as it is."""
+    path = Path(source.path).with_name("by_hand.onnx")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(path)
+    for key, value in [
+        ("optimized_model_external_initializers_file_name", "by_hand.data"),
+        ("optimized_model_external_initializers_min_size_in_bytes", "1024"),
+        ("save_external_prepacked_constant_initializers", "1"),
+    ]:
+        options.add_session_config_entry(f"session.{key}", value)
+    onnxruntime.InferenceSession(source.path, options)
+    return Side(str(path), source.feeds, optimize=False)
+
+
+def linked(source: Side) -> Side:
+    """In a folder of its own, and with the source's answers."""
+    path = Path(source.path).parent / "linked" / "model.onnx"
+    kerf("link", source.path, "-o", path)
+    ours, theirs = (onnx_models.plain_session(each) for each in (path, source.path))
+    onnx_models.assert_same(ours.run(None, source.feeds), theirs.run(None, source.feeds))
+    return Side(str(path), source.feeds)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import socket
 import subprocess
 import sys
 import time
@@ -14,12 +16,15 @@ import onnxruntime
 class Sessions:
     def __init__(self) -> None:
         self._sessions: dict[str, Any] = {}
+        self._children: list[tuple[int, socket.socket]] = []
 
-    def open(self, path: str, threads: int, library: str | None) -> float:
+    def open(self, path: str, threads: int, library: str | None, optimize: bool) -> float:
         """Returns the seconds that it took."""
         start = time.perf_counter()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if library:
             options.register_custom_ops_library(library)
         self._sessions[path] = onnxruntime.InferenceSession(path, options)
@@ -30,6 +35,28 @@ class Sessions:
 
     def run(self, path: str, feeds: dict[str, Any]) -> Any:
         return self._sessions[path].run(None, feeds)
+
+    def fork(self, feeds: dict[str, Any] | None) -> float:
+        """Adds a child that has the sessions, and runs each. Returns the seconds until it has."""
+        ours, theirs = socket.socketpair()
+        start = time.perf_counter()
+        if (child := os.fork()) == 0:
+            ours.close()
+            for session in self._sessions.values() if feeds else ():
+                session.run(None, feeds)
+            theirs.send(b"!")
+            theirs.recv(1)  # Until the parent closes its end.
+            os._exit(0)
+        theirs.close()
+        assert ours.recv(1) == b"!"
+        self._children.append((child, ours))
+        return time.perf_counter() - start
+
+    def end_children(self) -> None:
+        while self._children:
+            child, connection = self._children.pop()
+            connection.close()
+            os.waitpid(child, 0)
 
     def time(self, path: str, feeds: dict[str, Any], runs: int) -> float:
         """Seconds for one run."""
@@ -65,6 +92,7 @@ def main() -> None:
         method, args = pickle.load(sys.stdin.buffer)
         pickle.dump(getattr(sessions, method)(*args), sys.stdout.buffer)
         sys.stdout.flush()
+    sessions.end_children()
 
 
 if __name__ == "__main__":

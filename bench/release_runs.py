@@ -52,7 +52,7 @@ def memory(work: str, nets: list[Net], processes: int) -> None:
     for build in (release_build(), BUILD):
         with fresh_kerfd(build) as (server, folder):
             thin = [both_sides(net, server, folder)[1] for net in nets]
-            figures.append([footprint(thin, processes, server.process.pid) for _ in range(3)])
+            figures.append([footprint([thin] * processes, server.process.pid) for _ in range(3)])
     row(f"Memory of {work}", figures[0], figures[1], at_most(1.15), "MB")
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from measure import alternate, faster, fresh_kerfd, heading, row
-from onnx_nets import Net, Side, both_sides, minilm, resnet50
+from memory import OTHER_PEERS
+from onnx_nets import Net, Side, both_sides, by_hand, minilm, resnet50
 from ort_worker import Worker
 
 from harness import Kerfd
@@ -19,6 +22,12 @@ def open_first(side: Side) -> float:
         return side.open(worker)
 
 
+def fork(parent: Worker) -> float:
+    took = float(parent.call("fork", None))
+    parent.call("end_children")
+    return took
+
+
 def open_after_restart(side: Side, worker: Worker, server: Kerfd) -> float:
     worker.call("close", side.path)
     server.stop()
@@ -31,24 +40,30 @@ def open_after_restart(side: Side, worker: Worker, server: Kerfd) -> float:
 def compare(net: Net) -> None:
     with fresh_kerfd() as (server, folder):
         plain, thin = both_sides(net, server, folder)
-        with Worker() as worker:
-            plain.open(worker)
-            thin.open(worker)
-            peer, ours = alternate(
-                15, lambda: open_again(plain, worker), lambda: open_again(thin, worker)
+        tuned = by_hand(plain)
+        with Worker() as worker, Worker() as parent:
+            for side in (plain, thin, tuned):
+                side.open(worker)
+            plain.open(parent, threads=1)
+            peer, ours, hand = alternate(
+                15, *(partial(open_again, side, worker) for side in (plain, thin, tuned))
             )
-            row(f"{net.name}, cached in `kerfd`", peer, ours, faster(50))
-            peer, ours = alternate(7, lambda: open_first(plain), lambda: open_first(thin))
-            row(f"{net.name}, cached, as a process's first", peer, ours, faster(20))
+            row(f"{net.name}, cached in `kerfd`", peer, ours, faster(50), "s", [hand, []])
+            peer, ours, *others = alternate(
+                7,
+                *(partial(open_first, side) for side in (plain, thin, tuned)),
+                lambda: fork(parent),
+            )
+            row(f"{net.name}, cached, as a process's first", peer, ours, faster(20), "s", others)
             peer, ours = alternate(
                 7,
                 lambda: open_again(plain, worker),
                 lambda: open_after_restart(thin, worker, server),
             )
-            row(f"{net.name}, from the store after a restart", peer, ours, faster(3))
+            row(f"{net.name}, from the store after a restart", peer, ours, faster(3), "s", [[], []])
 
 
 if __name__ == "__main__":
-    heading("Opening a session", "Plain ONNX Runtime")
+    heading("Opening a session", "Plain ONNX Runtime", *OTHER_PEERS)
     compare(resnet50())
     compare(minilm())

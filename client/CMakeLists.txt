@@ -2,7 +2,8 @@ add_library(kerf_credentials STATIC api/credentials.cc)
 target_link_libraries(kerf_credentials PRIVATE kerf_base)
 
 add_library(kerf_client STATIC api/client.cc)
-target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service_proto absl::cord absl::statusor)
+target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service_proto absl::cord absl::statusor
+  PRIVATE OpenSSL::Crypto)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")

@@ -13,10 +13,11 @@ target_link_libraries(kerf_state
 
 # What kerfd and its workers both need.
 add_library(kerf_server_shared STATIC
-  common/config.cc common/json_schema.cc planning/decode.cc planning/op_counts.cc)
-target_link_libraries(kerf_server_shared PUBLIC kerf_state kerf_backends kerf_service_proto)
+  common/config.cc common/json_schema.cc planning/decode.cc planning/op_counts.cc planning/source.cc)
+target_link_libraries(kerf_server_shared
+  PUBLIC kerf_state kerf_backends kerf_service_proto PRIVATE ONNX::onnx_proto)
 
-set(worker_sources planning/explain.cc planning/plan.cc planning/report.cc
+set(worker_sources planning/explain.cc planning/plan.cc planning/report.cc planning/ways.cc
   worker/backend_set.cc worker/dry_run.cc worker/executables.cc worker/main.cc)
 add_executable(kerf_worker ${worker_sources})
 target_link_libraries(kerf_worker PRIVATE kerf_server_shared)
@@ -24,13 +25,19 @@ target_link_options(kerf_worker PRIVATE LINKER:--as-needed)
 set_target_properties(kerf_worker PROPERTIES
   OUTPUT_NAME kerf-worker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
 
+add_executable(kerf_linker worker/linker_main.cc)
+target_link_libraries(kerf_linker PRIVATE kerf_state kerf_ort)
+target_link_options(kerf_linker PRIVATE LINKER:--as-needed)
+set_target_properties(kerf_linker PROPERTIES
+  OUTPUT_NAME kerf-linker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+
 find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  compile/*.cc names/*.cc rpc/*.cc tenant/*.cc)
+  compile/*.cc link/*.cc names/*.cc rpc/*.cc tenant/*.cc)
 add_library(kerf_server STATIC ${sources} embedded.cc planning/planner.cc service.cc worker/programs.cc)
 target_link_libraries(kerf_server
   PUBLIC kerf_server_shared PRIVATE gRPC::grpc++_reflection ${MICROHTTPD_LIBRARY})
-add_dependencies(kerf_server kerf_ort_backend kerf_worker)
+add_dependencies(kerf_server kerf_linker kerf_ort_backend kerf_worker)
 
 # A module, so that only a kerfd with --remote-store loads the AWS SDK.
 find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3 transfer)

@@ -5,7 +5,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/link/machine_store.h"
 #include "server/planning/op_counts.h"
+#include "server/planning/source.h"
 
 namespace grpc {
 class Channel;

@@ -81,6 +81,7 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
 
 absl::Status Service::StartRuntime() {
   compiler_ = std::make_unique<Compiler>(config, workers_, watcher_.get(), metrics);
+  linker_ = std::make_unique<SharedLinker>(config, *compiler_, metrics);
   Runtime::Options options{
       .threads = std::clamp(UsableCpus(), 2, 8),
       .runs = limits().runs,

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "server/common/periodic_task.h"
+#include "server/link/shared_linker.h"
 #include "server/planning/planner.h"
 #include "server/rpc/access.h"
 #include "server/tenant/tenant.h"
@@ -43,6 +44,7 @@ class Service {
   const ServerLimits& limits() const { return config.limits; }
   std::span<const BackendInfo> backends() const { return backends_; }
   Planner& planner() { return planner_; }
+  SharedLinker& linker() { return *linker_; }
   Runtime& runtime() { return *runtime_; }
 
   const Config config;
@@ -72,6 +74,7 @@ class Service {
   std::vector<BackendInfo> backends_;
   Planner planner_;
   std::unique_ptr<Compiler> compiler_;
+  std::unique_ptr<SharedLinker> linker_;
   Mutex mutex_;
   std::map<std::string, std::unique_ptr<Tenant>> tenants_ KERF_GUARDED_BY(mutex_);
   std::unique_ptr<Runtime> runtime_;

@@ -1,15 +1,11 @@
 #include "backends/ort/artifact.h"
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "backends/ort/saved_data.h"
 #include "backends/ort/saved_model.h"
-#include "backends/provider/provider.h"
 #include "core/onnx/scopes.h"
-#include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf::ort {
@@ -17,66 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::streamoff kAlignment = 4096;
 constexpr std::string_view kUnoptimizedKey = "kerf.unoptimized";
-
-void Require(bool holds, onnxStatus status, const std::string& message) {
-  if (!holds) throw provider::Failure(status, message);
-}
-
-onnx::ModelProto ReadModel(const fs::path& path) {
-  onnx::ModelProto model;
-  std::ifstream file(path, std::ios::binary);
-  Require(file && model.ParseFromIstream(&file), ONNXIFI_STATUS_INVALID_MODEL,
-          "cannot read the optimized model");
-  return model;
-}
-
-void ForEachExternal(onnx::ModelProto& model,
-                     const std::function<void(onnx::TensorProto&)>& visit) {
-  ForEachTensor(model, [&](onnx::TensorProto& tensor) {
-    if (IsExternal(tensor)) visit(tensor);
-    return absl::OkStatus();
-  }).IgnoreError();
-}
-
-std::string& Entry(onnx::TensorProto& tensor, std::string_view key) {
-  const auto found =
-      std::ranges::find(*tensor.mutable_external_data(), key, &onnx::StringStringEntryProto::key);
-  Require(found != tensor.mutable_external_data()->end(), ONNXIFI_STATUS_INVALID_MODEL,
-          "the optimized model has incomplete external data");
-  return *found->mutable_value();
-}
-
-// Appends a range of `data` to `out`, and sets `offset` to where it now starts.
-void MoveRange(std::ifstream& data, std::string& offset, const std::string& length,
-               std::ofstream& out) {
-  data.seekg(std::stoll(offset));
-  out << std::string((kAlignment - (out.tellp() % kAlignment)) % kAlignment, '\0');
-  offset = std::to_string(out.tellp());
-  std::string piece;
-  for (int64_t left = std::stoll(length); left > 0; left -= std::ssize(piece)) {
-    piece.resize(std::min<int64_t>(left, 1 << 20));
-    Require(data.read(piece.data(), std::ssize(piece)).good(), ONNXIFI_STATUS_NO_DEVICE_RESOURCES,
-            "the optimized weights are cut short; is the disk full?");
-    out << piece;
-  }
-}
-
-// `list` is "key|offset;length;checksum|offset;length;checksum...".
-void MovePrepacked(std::ifstream& data, std::string& list, std::ofstream& out) {
-  std::vector<std::string> blobs = absl::StrSplit(list, '|');
-  for (std::string& blob : std::span(blobs).subspan(1)) {
-    std::vector<std::string> fields = absl::StrSplit(blob, ';');
-    MoveRange(data, fields.at(0), fields.at(1), out);
-    blob = absl::StrJoin(fields, ";");
-  }
-  list = absl::StrJoin(blobs, "|");
-}
-
-bool IsPacking(const onnx::StringStringEntryProto& entry) {
-  return entry.key().starts_with("prepacked");
-}
 
 using Readers = std::map<std::string, std::set<std::string>>;  // Op types, by what they read.
 
@@ -111,33 +48,16 @@ onnx::ModelProto WithoutPacking(const fs::path& folder, const std::set<std::stri
   return model;
 }
 
-void Close(std::ofstream& out) {
-  out.close();
-  Require(out.good(), ONNXIFI_STATUS_NO_DEVICE_RESOURCES,
-          "cannot write the compiled graph; is the disk full?");
-}
-
-void WriteModel(const onnx::ModelProto& model, const fs::path& folder) {
-  std::ofstream out(folder / "0", std::ios::binary);
-  out << model.SerializeAsString();
-  Close(out);
-}
-
 }  // namespace
 
 void SplitIntoArtifact(const fs::path& folder) {
   onnx::ModelProto model = ReadModel(folder / kOptimizedModel);
   MendSavedGraph(*model.mutable_graph());
-  std::ifstream data(folder / kOptimizedData, std::ios::binary);
+  NameDimensionsApart(*model.mutable_graph());
+  const fs::path data = folder / kOptimizedData;
   int count = 0;
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {
-    std::ofstream out(folder / (Entry(tensor, "location") = std::to_string(++count)),
-                      std::ios::binary);
-    MoveRange(data, Entry(tensor, "offset"), Entry(tensor, "length"), out);
-    for (onnx::StringStringEntryProto& entry : *tensor.mutable_external_data()) {
-      if (IsPacking(entry)) MovePrepacked(data, *entry.mutable_value(), out);
-    }
-    Close(out);
+    MoveIntoPart(tensor, data, data, folder / std::to_string(++count));
   });
   WriteModel(model, folder);
   fs::remove(folder / kOptimizedModel);
@@ -172,10 +92,8 @@ void WriteUnoptimized(onnx::ModelProto model, std::span<const TensorView> weight
   for (const TensorView& weight : weights) contents[weight.name] = weight.bytes;
   int count = 0;
   ForEachExternal(model, [&](onnx::TensorProto& tensor) {
-    std::ofstream out(folder / (Entry(tensor, "location") = std::to_string(++count)),
-                      std::ios::binary);
-    out << contents.at(tensor.name());
-    Close(out);
+    WriteBytes(contents.at(tensor.name()),
+               folder / (Entry(tensor, "location") = std::to_string(++count)));
   });
   NameDimensionsApart(*model.mutable_graph());
   model.add_metadata_props()->set_key(kUnoptimizedKey);

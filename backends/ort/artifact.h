@@ -16,11 +16,7 @@ class ModelProto;
 // share.
 namespace kerf::ort {
 
-// What ONNX Runtime writes into a folder when it optimizes a model.
-inline constexpr const char* kOptimizedModel = "optimized.onnx";
-inline constexpr const char* kOptimizedData = "optimized.data";
-
-// Replaces those two files by an artifact's, which are named 0, 1 and so on.
+// Replaces the files that ONNX Runtime has saved by an artifact's, which are named 0, 1 and so on.
 void SplitIntoArtifact(const std::filesystem::path& folder);
 
 // Replaces all in the folder by an artifact that each load must optimize. The model's external

@@ -75,4 +75,8 @@ std::string WithoutSourceCode(std::string_view message) {
   return plain;
 }
 
+bool LacksMemory(std::string_view message) {
+  return message.find("bad_alloc") != std::string_view::npos;
+}
+
 }  // namespace kerf::ort

@@ -4,19 +4,23 @@
 #include <set>
 
 #include "core/onnx/scopes.h"
+#include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf::ort {
 namespace {
 
 // ONNX Runtime writes a subgraph's initializers twice, first as it holds them and then as it saved
-// them.
+// them. It may also leave the Constant op that one was made from.
 void DropRepeatedInitializers(onnx::GraphProto& graph) {
   std::map<std::string, int> repeats;
   for (const onnx::TensorProto& tensor : graph.initializer()) ++repeats[tensor.name()];
   for (onnx::TensorProto& tensor : std::exchange(*graph.mutable_initializer(), {})) {
     if (--repeats[tensor.name()] == 0) *graph.add_initializer() = std::move(tensor);
   }
+  google::protobuf::erase_if(*graph.mutable_node(), [&](const onnx::NodeProto& node) {
+    return IsConstantOp(node) && repeats.contains(node.output(0));
+  });
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     for (onnx::GraphProto* subgraph : SubgraphsOf(node)) DropRepeatedInitializers(*subgraph);
   }
@@ -95,7 +99,6 @@ void NameDimensionsApart(onnx::GraphProto& graph) {
 void MendSavedGraph(onnx::GraphProto& graph) {
   DropRepeatedInitializers(graph);
   Unshadower(graph).Visit(graph, {});
-  NameDimensionsApart(graph);
 }
 
 }  // namespace kerf::ort

@@ -6,8 +6,7 @@ class GraphProto;
 
 namespace kerf::ort {
 
-// Mends what is known to keep a graph that ONNX Runtime has optimized and saved from loading, or
-// from running all that its source runs.
+// Mends what is known to keep a graph that ONNX Runtime has optimized and saved from loading.
 void MendSavedGraph(onnx::GraphProto& graph);
 
 // A session gives one tensor another's buffer if their dimensions' names agree, and then fails on

@@ -8,6 +8,7 @@
 #include "backends/ort/artifact.h"
 #include "backends/ort/errors.h"
 #include "backends/ort/guards.h"
+#include "backends/ort/saved_data.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
 #include "base/limits.h"
@@ -48,14 +49,9 @@ Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
   return options;
 }
 
-// ONNX Runtime has no code for that.
-bool LacksMemory(const Ort::Exception& error) {
-  return std::string_view(error.what()).find("bad_alloc") != std::string_view::npos;
-}
-
 // A graph that has loaded fails only on what it is given, whichever code its kernel chose.
 onnxStatus StatusOfRun(const Ort::Exception& error) {
-  if (LacksMemory(error)) return ONNXIFI_STATUS_NO_SYSTEM_MEMORY;
+  if (LacksMemory(error.what())) return ONNXIFI_STATUS_NO_SYSTEM_MEMORY;
   switch (error.GetOrtErrorCode()) {
     case ORT_FAIL:
     case ORT_INVALID_ARGUMENT:
@@ -71,9 +67,9 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   try {
     return {Environment(), model.data(), model.size(), options};
   } catch (const Ort::Exception& error) {
-    throw Failure(
-        LacksMemory(error) ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
-        WithoutSourceCode(error.what()));
+    throw Failure(LacksMemory(error.what()) ? ONNXIFI_STATUS_NO_SYSTEM_MEMORY
+                                            : ONNXIFI_STATUS_UNSUPPORTED_OPERATOR,
+                  WithoutSourceCode(error.what()));
   }
 }
 
@@ -302,12 +298,7 @@ std::unique_ptr<provider::Runnable> OpenSession(const Model& model) {
 
 void SaveArtifact(const Model& model, const char* folder) {
   Ort::SessionOptions options = OptionsFor(ORT_ENABLE_ALL);
-  options.SetOptimizedModelFilePath((std::filesystem::path(folder) / kOptimizedModel).c_str());
-  options.AddConfigEntry("session.optimized_model_external_initializers_file_name", kOptimizedData);
-  // Smaller ones stay in the model, where shape inference can read them, and take no page of their
-  // own.
-  options.AddConfigEntry("session.optimized_model_external_initializers_min_size_in_bytes", "4096");
-  options.AddConfigEntry("session.save_external_prepacked_constant_initializers", "1");
+  SaveOptimizedInto(folder, /*with_packing=*/true, options);
   Optimize(model, std::move(options));
   ReleaseKeptBlocks();
   SplitIntoArtifact(folder);

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/address.h"
+#include "base/digest.h"
 #include "base/limits.h"
 #include "base/reason.h"
 #include "base/status.h"
@@ -240,6 +241,45 @@ absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
   return Retry([&] {
     return Unary(&Stub::ListBackends, v1::ListBackendsRequest(), v1::ListBackendsResponse());
   });
+}
+
+absl::StatusOr<v1::LinkResponse> Client::Link(const v1::LinkRequest& request) const {
+  return Retry([&] { return Unary(&Stub::Link, request, v1::LinkResponse(), request.model_id()); });
+}
+
+absl::StatusOr<int64_t> Client::FetchFile(const std::string& sha256,
+                                          const std::filesystem::path& file,
+                                          std::string_view affinity) const {
+  return Retry([&] { return FetchOnce(sha256, file, affinity); });
+}
+
+absl::StatusOr<int64_t> Client::FetchOnce(const std::string& sha256,
+                                          const std::filesystem::path& file,
+                                          std::string_view affinity) const {
+  std::ofstream out(file, std::ios::binary);
+  v1::FetchFileRequest request;
+  request.set_sha256(sha256);
+  grpc::ClientContext context;
+  AddHeaders(context, affinity);
+  Stub stub(channel_);
+  const auto reader = stub.FetchFile(&context, request);
+  Hasher hasher;
+  int64_t bytes = 0;
+  absl::Status written;
+  for (v1::FetchFileResponse piece; reader->Read(&piece);) {
+    hasher.Append(piece.data());
+    bytes += std::ssize(piece.data());
+    if (!written.ok() || out << piece.data() << std::flush) continue;
+    written = absl::ErrnoToStatus(errno, "cannot write " + Quote(file.string()));
+    context.TryCancel();
+  }
+  written.Update(FromGrpc(reader->Finish(), context, address_));
+  KERF_RETURN_IF_ERROR(written);
+  if (const Digest arrived = hasher.Finish(); arrived.hex() != sha256) {
+    return Error(absl::StatusCode::kDataLoss, "kerfd at %s sent file %s with the digest %s",
+                 Printable(address_), Printable(sha256), arrived.hex());
+  }
+  return bytes;
 }
 
 absl::StatusOr<v1::DeleteModelResponse> Client::DeleteModel(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -56,6 +57,12 @@ class Client {
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
 
+  absl::StatusOr<v1::LinkResponse> Link(const v1::LinkRequest& request) const;
+  // Writes a part or a weight into `file`, and returns its size. DATA_LOSS unless what arrived has
+  // that digest. After an error, the file is of no use.
+  absl::StatusOr<int64_t> FetchFile(const std::string& sha256, const std::filesystem::path& file,
+                                    std::string_view affinity) const;
+
   absl::StatusOr<v1::DeleteModelResponse> DeleteModel(const v1::DeleteModelRequest& request) const;
   absl::StatusOr<v1::CollectGarbageResponse> CollectGarbage(
       const v1::CollectGarbageRequest& request) const;
@@ -68,6 +75,8 @@ class Client {
   auto Retry(Attempt attempt) const;
   absl::StatusOr<int64_t> UploadOnce(const WeightReaders& weights, std::string_view affinity,
                                      const UploadProgress& progress) const;
+  absl::StatusOr<int64_t> FetchOnce(const std::string& sha256, const std::filesystem::path& file,
+                                    std::string_view affinity) const;
   void AddHeaders(grpc::ClientContext& context, std::string_view affinity) const;
 
   std::shared_ptr<grpc::Channel> channel_;

@@ -6,6 +6,8 @@
 // Results go to stdout, all else to stderr.
 namespace kerf::cli {
 
+absl::Status Link(const Flags& flags);
+absl::Status Prune(const Flags& flags);
 absl::Status Transform(const Flags& flags);
 absl::Status Explain(const Flags& flags);
 absl::Status Verify(const Flags& flags);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "base/dtype.h"
 #include "base/files.h"
 #include "base/status.h"
@@ -67,18 +66,6 @@ absl::StatusOr<ExternalRange> LocateExternal(const onnx::TensorProto& tensor,
   if (range.offset <= available && range.size <= available - range.offset) return range;
   return Invalid("it needs %d bytes from offset %d of %s, which has only %d", range.size,
                  range.offset, Quote(keys["location"]), available);
-}
-
-void SetExternal(const ExternalRange& range, onnx::TensorProto& tensor) {
-  tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-  const auto add = [&](std::string_view key, const std::string& value) {
-    onnx::StringStringEntryProto& entry = *tensor.add_external_data();
-    entry.set_key(key);
-    entry.set_value(value);
-  };
-  add("location", range.file.string());
-  add("offset", absl::StrCat(range.offset));
-  add("length", absl::StrCat(range.size));
 }
 
 }  // namespace kerf::cli

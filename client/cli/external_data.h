@@ -25,6 +25,4 @@ struct ExternalRange {
 absl::StatusOr<ExternalRange> LocateExternal(const onnx::TensorProto& tensor,
                                              const std::filesystem::path& model);
 
-void SetExternal(const ExternalRange& range, onnx::TensorProto& tensor);
-
 }  // namespace kerf::cli

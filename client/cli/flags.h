@@ -42,9 +42,15 @@ struct Flags {
   bool keep_edge_ops = false;
   bool netdef_payloads = false;
 
+  std::string model;
+  bool portable = false;
+  bool copy = false;
+  std::filesystem::path folder;
+
   std::filesystem::path html;
   double require_offload = 0;
 
+  bool link = false;
   std::string caffe2_python;
   std::string ort_python;
   std::vector<std::string> feeds;

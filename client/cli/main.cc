@@ -138,6 +138,28 @@ void AddTransformFlags(CLI::App& command, Flags& flags) {
                    "Return the net with its Declare and Export ops");
 }
 
+CLI::Option* AddPortableFlag(CLI::App& command, Flags& flags) {
+  return command.add_flag("--portable", flags.portable, "Leave out all that depends on the CPU");
+}
+
+void AddLinkFlags(CLI::App& command, Flags& flags) {
+  CLI::Option* net = command.get_option("NET")->required(false)->description(
+      "An ONNX model, a thin one, a folder of them, or a Caffe2 predict net");
+  CLI::Option* model =
+      command.add_option("--model", flags.model, "In place of NET: a model that was transformed")
+          ->type_name("ID")
+          ->check(Utf8());
+  AddOutFlag(command, flags, "OUT", "Where to write the model, .onnx, or the folder");
+  AddPortableFlag(command, flags);
+  command.add_flag("--copy", flags.copy, "Copy the weights' files, and make no hard links");
+  command.parse_complete_callback([&command, net, model] {
+    if (net->empty() && model->empty()) throw CLI::RequiredError("NET or --model");
+    for (const char* name : {"NET", "--weights", "--spec", "--freeze-initializers"}) {
+      if (!model->empty() && command.count(name) > 0) throw CLI::ExcludesError("--model", name);
+    }
+  });
+}
+
 void AddExplainFlags(CLI::App& command, Flags& flags) {
   command.add_flag("--json", flags.json, "Print JSON, with every op");
   command.add_option("--html", flags.html, "Write a page with the graph; needs Graphviz")
@@ -152,6 +174,8 @@ void AddExplainFlags(CLI::App& command, Flags& flags) {
 }
 
 void AddVerifyFlags(CLI::App& command, Flags& flags) {
+  command.add_flag("--link", flags.link, "Check the linked model, not the transformed net");
+  AddPortableFlag(command, flags)->needs("--link");
   command
       .add_option("--caffe2-python", flags.caffe2_python,
                   "For a Caffe2 net: a Python that has Caffe2")
@@ -191,6 +215,14 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
     AddNetFlags(command, flags);
     return command;
   };
+  AddLinkFlags(
+      add_for_net("link", Link, "Write plain, optimized ONNX whose weights are shared files",
+                  "model.onnx -o linked/model.onnx"),
+      flags);
+  add("prune", Prune, "Remove the weights' files that no linked model in a folder names", "linked")
+      .add_option("DIR", flags.folder, "Searched with the folders under it")
+      ->type_name("")
+      ->required();
   AddExplainFlags(add_for_net("explain", Explain,
                               "Say what would be offloaded, why not the rest, and its memory",
                               "model.onnx --max-batch 32 --max-seq 256 --html model.html"),
@@ -282,7 +314,7 @@ int Main(int argc, char** argv) {
   WatchForInterrupts();
   Flags flags;
   Command command = nullptr;
-  CLI::App app("Cuts a net into the parts that a backend can run, for kerfd to compile and share.",
+  CLI::App app("Compiles a net once, so that all the processes that serve it share the result.",
                "kerf");
   app.set_version_flag("--version", "kerf " KERF_VERSION);
   app.require_subcommand(1);
@@ -294,7 +326,7 @@ int Main(int argc, char** argv) {
   app.add_flag("--show-code", show_code)->group("");
   AddCommands(app, flags, command);
   app.footer(
-      "Example:\n  kerf explain model.onnx --max-batch 32\n\n'kerf COMMAND --help' lists a "
+      "Example:\n  kerf link model.onnx -o linked/model.onnx\n\n'kerf COMMAND --help' lists a "
       "command's flags.");
   try {
     app.parse(argc, argv);

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 #include <climits>
-#include <fstream>
 #include <ranges>
+#include <thread>
 
 #include "base/digest.h"
 #include "base/limits.h"
+#include "base/parallel.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/external_data.h"
-#include "client/cli/net_file.h"
 #include "client/cli/sparse_weights.h"
+#include "core/onnx/marks.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
 #include "onnx/onnx_pb.h"
@@ -32,16 +33,6 @@ bool IsStructure(DType dtype, const onnx::TensorProto& tensor, int64_t bytes) {
   if (dtype == DType::kInt32 || dtype == DType::kInt64)
     return std::cmp_less_equal(bytes, kMaxInlineBytes);
   return bytes == 0 || (tensor.dims_size() <= 1 && bytes <= kFew * Info(dtype).bits / 8);
-}
-
-absl::Status Parse(const fs::path& path, onnx::ModelProto& model) {
-  KERF_RETURN_IF_ERROR(RefuseLfsPointer(path));
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) return absl::ErrnoToStatus(errno, "cannot read " + Quote(path.string()));
-  if (model.ParseFromIstream(&stream) && model.has_graph()) return absl::OkStatus();
-  KERF_RETURN_IF_ERROR(RefuseOrtFormat(path));
-  return Invalid("%s is not an ONNX model, or it is cut short or nested more than %d deep",
-                 Quote(path.string()), kMaxNesting);
 }
 
 OnnxFile::Input Declared(const onnx::TypeProto::Tensor& type) {
@@ -70,14 +61,12 @@ std::vector<std::string> VocabularyOf(const onnx::GraphProto& graph) {
 }
 
 onnx::TensorProto Marked(const onnx::TensorProto& tensor,
-                         const google::protobuf::RepeatedField<int64_t>& dims,
-                         const std::string& digest) {
+                         const google::protobuf::RepeatedField<int64_t>& dims) {
   onnx::TensorProto marked;
   if (tensor.has_name()) marked.set_name(tensor.name());
   marked.set_data_type(tensor.data_type());
   *marked.mutable_dims() = dims;
-  marked.add_metadata_props()->set_key(kDigestKey);
-  marked.mutable_metadata_props(0)->set_value(digest);
+  Mark("", marked);
   return marked;
 }
 
@@ -98,8 +87,10 @@ absl::Status AppendAligned(const std::vector<WeightReader>& weights, PendingFile
 
 absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, bool digests) {
   onnx::ModelProto model;
-  KERF_RETURN_IF_ERROR(Parse(path, model));
   std::unique_ptr<OnnxFile> file(new OnnxFile(path, digests));
+  KERF_ASSIGN_OR_RETURN(const FileInfo before, FileInfo::Of(path));
+  KERF_ASSIGN_OR_RETURN(file->on_disk_, ParseOnnxFile(path, model));
+  const bool reads_again = !file->on_disk_.empty();
   for (const onnx::TensorProto& tensor : model.graph().initializer())
     file->initializers_.emplace(tensor.name());
   for (const auto& sparse : model.graph().sparse_initializer())
@@ -120,6 +111,9 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
       status.Update(file->TakeOutWeights(node));
   }
   if (status.ok()) status = ForEachTensor(model, std::bind_front(&OnnxFile::BringIn, file.get()));
+  if (status.ok()) status = file->HashWeights();
+  if (reads_again && FileInfo::Of(path).value_or(FileInfo()) != before)
+    status = absl::AbortedError("it changed while it was being read");
   KERF_RETURN_IF_ERROR(Within(Quote(path.string()), status));
   file->model_ = model.SerializeAsString();
   return file;
@@ -152,8 +146,8 @@ absl::Status OnnxFile::TakeOut(onnx::SparseTensorProto& sparse, onnx::TensorProt
   // A small file can declare any size, and hashing takes as long as that is.
   if (const int64_t limit = Limits().weight_bytes; std::cmp_greater(reader.size, limit))
     return Invalid("it has %d bytes when dense; the limit is %d", reader.size, limit);
-  KERF_ASSIGN_OR_RETURN(const std::string digest, digests_ ? Keep(reader) : "");
-  marked = Marked(sparse.values(), sparse.dims(), digest);
+  if (digests_) unhashed_.push_back({&marked, reader});
+  marked = Marked(sparse.values(), sparse.dims());
   return absl::OkStatus();
 }
 
@@ -187,41 +181,60 @@ absl::Status OnnxFile::TakeOut(onnx::TensorProto& tensor) {
   const std::optional<DType> dtype = DTypeFromOnnx(tensor.data_type());
   const std::optional<int64_t> size = dtype ? ByteSize(*dtype, tensor.dims()) : std::nullopt;
   if (!dtype || !size || IsStructure(*dtype, tensor, *size)) return absl::OkStatus();
-  std::string digest;
   if (digests_) {
-    KERF_ASSIGN_OR_RETURN(digest, Keep(tensor));
+    KERF_ASSIGN_OR_RETURN(WeightReader reader, ReaderOf(tensor, *size));
+    unhashed_.push_back({&tensor, std::move(reader), IsExternal(tensor)});
   }
-  onnx::TensorProto marked = Marked(tensor, tensor.dims(), digest);
+  on_disk_.erase(&tensor);
+  onnx::TensorProto marked = Marked(tensor, tensor.dims());
   tensor.Swap(&marked);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> OnnxFile::Keep(const onnx::TensorProto& tensor) {
-  WeightReader reader;
+absl::StatusOr<WeightReader> OnnxFile::ReaderOf(onnx::TensorProto& tensor, int64_t size) {
   if (IsExternal(tensor)) {
     KERF_ASSIGN_OR_RETURN(const ExternalRange range, LocateExternal(tensor, path_));
-    reader = range.reader();
-  } else {
-    KERF_ASSIGN_OR_RETURN(Tensor contents, ReadTensor(tensor));
-    reader = WeightReader::Of(embedded_.emplace_back(std::move(contents.bytes)));
+    return range.reader();
   }
-  KERF_ASSIGN_OR_RETURN(std::string digest, Keep(reader));
-  if (IsExternal(tensor)) external_.insert(digest);
-  return digest;
+  const auto range = on_disk_.find(&tensor);
+  if (range != on_disk_.end() && std::cmp_equal(range->second.size, size))
+    return range->second.reader();
+  KERF_RETURN_IF_ERROR(BringIn(tensor));
+  KERF_ASSIGN_OR_RETURN(Tensor contents, ReadTensor(tensor));
+  return WeightReader::Of(embedded_.emplace_back(std::move(contents.bytes)));
 }
 
-absl::StatusOr<std::string> OnnxFile::Keep(const WeightReader& reader) {
-  Hasher hasher;
-  KERF_RETURN_IF_ERROR(reader.ForEachPiece([&](const std::string& piece) {
-    hasher.Append(piece);
+absl::Status OnnxFile::HashWeights() {
+  // The largest first, so that the threads end together.
+  std::ranges::stable_sort(unhashed_, std::greater(),
+                           [](const auto& it) { return it.reader.size; });
+  const auto hash = [](const Unhashed& weight) {
+    Hasher hasher;
+    // Small enough to stay in the cache between the read and the hash.
+    constexpr uint64_t kPieceBytes = 96 << 10;
+    for (uint64_t at = 0; at < weight.reader.size; at += kPieceBytes) {
+      KERF_ASSIGN_OR_RETURN(const std::string piece,
+                            weight.reader.read(at, std::min(kPieceBytes, weight.reader.size - at)));
+      hasher.Append(piece);
+    }
+    weight.marked->mutable_metadata_props(0)->set_value(hasher.Finish().hex());
     return absl::OkStatus();
-  }));
-  std::string digest = hasher.Finish().hex();
-  weights_.try_emplace(digest, reader);
-  return digest;
+  };
+  KERF_RETURN_IF_ERROR(InParallel(
+      unhashed_, hash, std::min<size_t>(std::thread::hardware_concurrency(), kParallelRequests)));
+  for (const auto& [marked, reader, is_external] : std::exchange(unhashed_, {})) {
+    const std::string& digest = marked->metadata_props(0).value();
+    weights_.try_emplace(digest, reader);
+    if (is_external) external_.insert(digest);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status OnnxFile::BringIn(onnx::TensorProto& tensor) {
+  if (const auto left = on_disk_.extract(&tensor)) {
+    KERF_ASSIGN_OR_RETURN(*tensor.mutable_raw_data(),
+                          ReadRange(path_, left.mapped().offset, left.mapped().size));
+  }
   if (IsExternal(tensor)) {
     const absl::StatusOr<ExternalRange> range = LocateExternal(tensor, path_);
     if (!range.ok()) return Within("tensor " + Quote(tensor.name()), range.status());
@@ -264,7 +277,7 @@ absl::StatusOr<std::vector<OutputFile>> OnnxFile::FilesFor(const std::string& th
     const WeightReader& weight = weights_.at(digest);
     tensor->clear_metadata_props();
     if (weight.size > room || (external_bytes > kMostToEmbed && external_.contains(digest))) {
-      SetExternal({data.filename(), offset, weight.size}, *tensor);
+      SetExternal(data.filename(), offset, weight.size, *tensor);
       offset += outside.emplace_back(weight).size + (-weight.size % kPageSize);
     } else {
       room -= weight.size;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "client/api/client.h"
+#include "client/cli/onnx_parse.h"
 #include "client/cli/output.h"
 
 namespace onnx {
@@ -21,8 +22,8 @@ class TensorProto;
 
 namespace kerf::cli {
 
-// An ONNX model, taken apart into the structure that the service needs and the weights. Weights
-// that are external data stay on disk.
+// An ONNX model, taken apart into the structure that the service needs and the weights. Large
+// weights stay on disk.
 class OnnxFile {
  public:
   struct Dimension {
@@ -56,6 +57,13 @@ class OnnxFile {
                                                    const std::filesystem::path& out) const;
 
  private:
+  // A weight whose mark has no digest yet.
+  struct Unhashed {
+    onnx::TensorProto* marked;
+    WeightReader reader;
+    bool is_external = false;
+  };
+
   OnnxFile(std::filesystem::path path, bool digests) : path_(std::move(path)), digests_(digests) {}
 
   absl::Status TakeOutWeights(onnx::GraphProto& graph);
@@ -65,9 +73,8 @@ class OnnxFile {
   // Leaves `marked` as a dense tensor with a digest mark.
   absl::Status TakeOut(onnx::SparseTensorProto& sparse, onnx::TensorProto& marked);
   void PutSparseBack(onnx::GraphProto& graph) const;
-  // Both return its digest.
-  absl::StatusOr<std::string> Keep(const WeightReader& reader);
-  absl::StatusOr<std::string> Keep(const onnx::TensorProto& tensor);
+  absl::StatusOr<WeightReader> ReaderOf(onnx::TensorProto& tensor, int64_t size);
+  absl::Status HashWeights();
   absl::Status BringIn(onnx::TensorProto& tensor);
 
   std::filesystem::path path_;
@@ -79,9 +86,12 @@ class OnnxFile {
   std::vector<std::string> vocabulary_;
   // The main graph's sparse initializers, serialized, by name.
   std::map<std::string, std::string> sparse_;
-  std::deque<std::string> embedded_;  // What the readers of embedded weights point to.
-  std::set<std::string> external_;    // The digests of the others.
+  std::deque<std::string> embedded_;  // What the readers of weights in memory point to.
+  std::set<std::string> external_;    // The digests of those that are external data.
   std::set<std::filesystem::path> data_files_;
+  // These three are for Open.
+  RawDataRanges on_disk_;
+  std::vector<Unhashed> unhashed_;
   uint64_t brought_in_ = 0;
 };
 

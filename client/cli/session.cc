@@ -69,4 +69,15 @@ absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
   return upload;
 }
 
+absl::Status UploadHostWeights(const Client& client, const Job& job, const v1::Report& report) {
+  WeightReaders rest = WeightsOf(job);
+  for (const std::string& digest : report.held_sha256()) rest.erase(digest);
+  if (rest.empty()) return absl::OkStatus();
+  Progress progress("uploading the host's weights");
+  return client
+      .UploadWeights(rest, AffinityOf(job, report),
+                     std::bind_front(&Progress::CountBytes, &progress))
+      .status();
+}
+
 }  // namespace kerf::cli

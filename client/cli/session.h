@@ -31,5 +31,7 @@ struct Upload {
 // Sends those of the report's held weights that the service lacks.
 absl::StatusOr<Upload> UploadHeldWeights(const Client& client, const Job& job,
                                          const v1::Report& report);
+// Sends the net's other weights too, so that it can be linked by its name.
+absl::Status UploadHostWeights(const Client& client, const Job& job, const v1::Report& report);
 
 }  // namespace kerf::cli

@@ -152,6 +152,10 @@ absl::Status Transform(const Flags& flags) {
     KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.report).contents, ToJson(response.report()));
   }
   KERF_RETURN_IF_ERROR(WriteFiles(files));
+  if (job.request.finish_explicitly() && response.report().partitions_size() > 0) {
+    if (const absl::Status sent = UploadHostWeights(*client, job, response.report()); !sent.ok())
+      PrintWarning(absl::StrCat("'kerf link --model' will lack some weights: ", sent.message()));
+  }
   PrintWarnings(response.report());
   PrintSummary(flags, response.report());
   return absl::OkStatus();

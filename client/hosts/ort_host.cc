@@ -82,7 +82,8 @@ void Work(const Json& job) {
   const bool vary = job.at("vary");
   options.SetIntraOpNumThreads(vary ? 2 : 1);  // Idle threads would spin while kerfd works.
   if (vary) options.DisableCpuMemArena();
-  options.RegisterCustomOpsLibrary(job.at("library").get<std::string>().c_str());
+  if (job.contains("library"))
+    options.RegisterCustomOpsLibrary(job.at("library").get<std::string>().c_str());
   Ort::Session session(environment, job.at("net").get<std::string>().c_str(), options);
   const std::vector<std::string> output_names = session.GetOutputNames();
   for (const Json& run : job.at("runs")) {

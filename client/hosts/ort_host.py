@@ -45,7 +45,8 @@ def work(job: dict[str, Any]) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2 if job["vary"] else 1
     options.enable_cpu_mem_arena = not job["vary"]
-    options.register_custom_ops_library(job["library"])
+    if "library" in job:
+        options.register_custom_ops_library(job["library"])
     session = onnxruntime.InferenceSession(job["net"], options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     for run in job["runs"]:

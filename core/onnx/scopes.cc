@@ -84,7 +84,7 @@ class Hoister {
   void Visit(onnx::GraphProto& graph, Renames renames) {
     for (const std::string_view name : DefinedIn(graph)) renames.erase(name);
     const auto hoist = [&](const std::string& name, const onnx::TensorProto* tensor) {
-      if (tensor == nullptr || !DigestMark(*tensor)) return false;
+      if (tensor == nullptr || (!DigestMark(*tensor) && !IsExternal(*tensor))) return false;
       (*top_.add_initializer() = *tensor).set_name(renames[name] = names_.Take(name));
       return true;
     };

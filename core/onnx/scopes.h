@@ -28,8 +28,8 @@ NamePool NamesIn(const onnx::GraphProto& graph);
 // does on loading. A graph that is in order stays so. Returns the former index of each node.
 absl::StatusOr<std::vector<int>> SortNodes(onnx::GraphProto& graph);
 
-// Moves the weights of subgraphs that have a digest mark into `graph`, under names of their own, so
-// that they reach a backend as any weight does.
+// Moves the weights of subgraphs that have a digest mark or are external data into `graph`, under
+// names of their own, so that they reach a backend as any weight does.
 void HoistWeights(onnx::GraphProto& graph);
 
 }  // namespace kerf

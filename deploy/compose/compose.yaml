@@ -14,6 +14,22 @@ services:
     ports: ["127.0.0.1:7450:7450"]
     volumes: ["store:/var/lib/kerf"]
 
+  # As an init container does: docker compose run --rm link MODEL_ID
+  # A worker mounts the volume "models", and opens linked/model.onnx in it with stock ONNX Runtime.
+  link:
+    image: kerf
+    profiles: [link]
+    depends_on:
+      kerfd: {condition: service_healthy}
+    entrypoint: [kerf, link, --out, /var/lib/kerf/linked/model.onnx, --model]
+    environment:
+      KERF_SERVER: kerfd:7450
+    healthcheck: {disable: true}
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges]
+    volumes: ["models:/var/lib/kerf"]
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
@@ -38,4 +54,5 @@ services:
 
 volumes:
   store:
+  models:
   metrics:

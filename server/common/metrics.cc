@@ -22,15 +22,15 @@ using Values = std::span<const std::string_view>;
 
 constexpr auto kMethods = std::to_array<std::string_view>(
     {"Transform", "FinishTransform", "FindMissingWeights", "UploadWeights", "AcquireGraph",
-     "ListGraphs", "ListBackends", "DeleteModel", "CollectGarbage", "ServerLive", "ServerReady",
-     "ServerMetadata", "ModelReady", "ModelMetadata", "ModelInfer"});
+     "ListGraphs", "ListBackends", "Link", "FetchFile", "DeleteModel", "CollectGarbage",
+     "ServerLive", "ServerReady", "ServerMetadata", "ModelReady", "ModelMetadata", "ModelInfer"});
 constexpr auto kPasses =
     std::to_array<std::string_view>({"import", "shapes", "place", "cut", "label", "export"});
 constexpr auto kQueues = std::to_array<std::string_view>({"runs", "transforms", "compiles"});
 constexpr auto kTiers = std::to_array<std::string_view>({"memory", "disk", "bucket"});
 constexpr auto kSources = std::to_array<std::string_view>({"compile", "disk", "bucket"});
 constexpr auto kCauses =
-    std::to_array<std::string_view>({"new", "graph", "bound", "weight", "backend", "cpu"});
+    std::to_array<std::string_view>({"new", "graph", "bound", "weight", "backend", "cpu", "link"});
 constexpr auto kOperations =
     std::to_array<std::string_view>({"list", "stat", "read", "write", "remove"});
 constexpr auto kExits = std::to_array<std::string_view>({"crash", "hang", "signal"});
@@ -146,6 +146,7 @@ struct Metrics::Series : Exporter {
   Gauge& stored = One<Gauge>("kerf_stored_bytes", "Files in the store.");
   Gauge& store_budget = One<Gauge>("kerf_stored_limit_bytes", "limits.store_bytes.");
   Counter& uploaded = One<Counter>("kerf_uploaded_bytes_total", "Bytes of weights received.");
+  Counter& fetched = One<Counter>("kerf_fetched_bytes_total", "Bytes of parts and weights sent.");
 
   By<Histogram> bucket_time =
       Each<Histogram>("operation", kOperations, "kerf_bucket_request_duration_seconds",
@@ -203,6 +204,8 @@ void Metrics::ObserveBuild(std::optional<Tier> found_in, double seconds) {
 }
 
 void Metrics::CountUpload(size_t bytes) { series_->uploaded.Increment(static_cast<double>(bytes)); }
+
+void Metrics::CountFetch(size_t bytes) { series_->fetched.Increment(static_cast<double>(bytes)); }
 
 void Metrics::CountBucketRequest(std::string_view operation, bool failed, size_t bytes,
                                  double seconds) {

@@ -56,6 +56,7 @@ class Metrics {
   void ObserveBuild(std::optional<Tier> found_in, double seconds);
 
   void CountUpload(size_t bytes);
+  void CountFetch(size_t bytes);
   void CountBucketRequest(std::string_view operation, bool failed, size_t bytes, double seconds);
 
   // In Prometheus's text format.

@@ -27,18 +27,6 @@ bool IsTheServersOwn(const absl::Status& failure) {
   return absl::IsCancelled(failure) || !reason::Of(failure).empty();
 }
 
-// A backend reports a write that failed in its own words, if at all. So while its files are still
-// there, we try one more.
-absl::Status CheckRoomIsLeft(const std::filesystem::path& folder) {
-  constexpr size_t kProbeBytes = size_t{1} << 20;
-  const absl::Status written = WriteFile(folder / "probe", std::string(kProbeBytes, 'x'));
-  if (!absl::IsResourceExhausted(written)) return absl::OkStatus();
-  return reason::With(
-      reason::kNoRoom,
-      absl::ResourceExhaustedError("the store's disk filled up during a compile; free some of it, "
-                                   "as 'kerf gc' does, or give the store a larger one"));
-}
-
 std::string_view HowToUpload(const ParsedPayload& source, const std::string& weight) {
   if (!source.held.contains(weight)) return "create the net again in its host";
   return source.from_onnx

@@ -174,6 +174,10 @@ absl::StatusOr<std::shared_ptr<const Record>> NameIndex::Read(const FileInfo& fi
     if (entry->version) record.digests.insert(entry->version->fingerprint().hex());
     record.entries.emplace_back(*std::move(entry)).options = options;
   }
+  if (stored.has_source()) {
+    if (!record.is_unready()) stored.mutable_source()->clear_net();
+    record.source.reset(stored.release_source());
+  }
   record.transform_id = record.is_unready() ? record.TransformId() : file.name();
   return std::make_shared<const Record>(std::move(record));
 }

@@ -24,6 +24,7 @@ store::v1::Record Encode(const Record& record) {
     const std::vector<std::string>& options = *record.entries[0].options;
     stored.mutable_options()->Assign(options.begin(), options.end());
   }
+  if (record.source) *stored.mutable_source() = *record.source;
   return stored;
 }
 

@@ -41,6 +41,8 @@ struct Record {
   std::string model_id;
   // Without those that this server cannot read, such as for a backend that it lacks.
   std::vector<Entry> entries;
+  // Null if it has none. In a ready record only its digests are kept, and the net stays on disk.
+  std::shared_ptr<const store::v1::Record_Source> source;
   State state = State::kReady;
   std::string error;
   // Orders a model's records. In nanoseconds since 1970.

@@ -11,6 +11,8 @@
 #include "server/planning/decode.h"
 #include "server/planning/explain.h"
 #include "server/planning/report.h"
+#include "server/planning/source.h"
+#include "server/planning/ways.h"
 #include "server/worker/dry_run.h"
 
 namespace kerf::planning {
@@ -43,6 +45,8 @@ absl::Status Explain(const SerializedNet& net, const TransformOptions& options, 
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   ReportExplanation(result, *response.mutable_report());
+  WarnOfCache(result, *response.mutable_report());
+  ReportWays(result, *response.mutable_report());
   return absl::OkStatus();
 }
 
@@ -51,6 +55,7 @@ absl::Status Offload(const SerializedNet& net, const TransformOptions& options, 
   KERF_ASSIGN_OR_RETURN(Transformed result, Transform(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
+  WarnOfCache(result, *response.mutable_report());
   *(net.format == ModelFormat::kOnnx ? response.mutable_onnx_model()
                                      : response.mutable_caffe2_net()) = std::move(result.net);
   for (const auto& [pass, seconds] : result.analysis.clock.seconds())
@@ -109,6 +114,9 @@ absl::Status Plan(std::string_view request, const Limits& limits, Backends backe
   if (!parsed.ParseFromString(request)) return Invalid("the request is malformed");
   v1::TransformResponse response;
   KERF_RETURN_IF_ERROR(PlanForGoal(parsed, limits, backends, dry_runs, response, answer));
+  if (answer.partitions_size() > 0) {
+    if (auto source = SourceOf(parsed, response)) *answer.mutable_source() = *std::move(source);
+  }
   answer.set_planned(response.SerializeAsString());
   return absl::OkStatus();
 }

@@ -16,7 +16,8 @@
 namespace kerf {
 namespace {
 
-constexpr auto kRightsNames = std::to_array<std::string_view>({"no", "run", "transform", "admin"});
+constexpr auto kRightsNames =
+    std::to_array<std::string_view>({"no", "run", "fetch", "transform", "admin"});
 constexpr size_t kShortestToken = 16;
 
 absl::Status AddToken(const config::v1::Tokens::Token& entry, std::map<Digest, Caller>& callers) {
@@ -29,7 +30,7 @@ absl::Status AddToken(const config::v1::Tokens::Token& entry, std::map<Digest, C
   if (!CheckId("", tenant).ok()) return Invalid("its tenant must be 1 to 256 bytes of UTF-8");
   const auto* rights = std::find(kRightsNames.begin() + 1, kRightsNames.end(), entry.rights());
   if (rights == kRightsNames.end())
-    return Invalid(R"(its rights must be "run", "transform" or "admin")");
+    return Invalid(R"(its rights must be "run", "fetch", "transform" or "admin")");
   const Caller caller{tenant, static_cast<Rights>(rights - kRightsNames.begin())};
   return callers.try_emplace(Digest::Of(token), caller).second
              ? absl::OkStatus()

@@ -11,7 +11,7 @@
 namespace kerf {
 
 // Each includes those before it.
-enum class Rights : uint8_t { kNone, kRun, kTransform, kAdmin };
+enum class Rights : uint8_t { kNone, kRun, kFetch, kTransform, kAdmin };
 
 struct Caller {
   std::string tenant;

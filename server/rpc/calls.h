@@ -12,10 +12,14 @@ class CollectGarbageRequest;
 class CollectGarbageResponse;
 class DeleteModelRequest;
 class DeleteModelResponse;
+class FetchFileRequest;
+class FetchFileResponse;
 class FindMissingWeightsRequest;
 class FindMissingWeightsResponse;
 class FinishTransformRequest;
 class FinishTransformResponse;
+class LinkRequest;
+class LinkResponse;
 class ListBackendsRequest;
 class ListBackendsResponse;
 class ListGraphsRequest;
@@ -65,6 +69,10 @@ absl::StatusOr<Usage::Lease> AcquireGraph(const Call& call, const v1::AcquireGra
                                           v1::AcquireGraphResponse& response);
 absl::Status ListGraphs(const Call& call, const v1::ListGraphsRequest& request,
                         v1::ListGraphsResponse& response);
+absl::Status Link(const Call& call, const v1::LinkRequest& request, v1::LinkResponse& response);
+// `send` writes to the stream, and returns false once that has ended.
+absl::Status FetchFile(const Call& call, const v1::FetchFileRequest& request,
+                       const std::function<bool(const v1::FetchFileResponse&)>& send);
 absl::Status DeleteModel(const Call& call, const v1::DeleteModelRequest& request,
                          v1::DeleteModelResponse& response);
 absl::Status CollectGarbage(const Call& call, const v1::CollectGarbageRequest& request,

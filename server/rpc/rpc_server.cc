@@ -168,6 +168,7 @@ class CompilerService final
   KERF_UNARY(v1, FindMissingWeights, kRun)
   KERF_UNARY(v1, ListGraphs, kRun)
   KERF_UNARY(v1, ListBackends, kRun)
+  KERF_UNARY(v1, Link, kFetch)
   KERF_UNARY(v1, DeleteModel, kAdmin)
   KERF_UNARY(v1, CollectGarbage, kAdmin)
 
@@ -177,6 +178,13 @@ class CompilerService final
     const auto next = [&](v1::UploadWeightsRequest& piece) { return reader->Read(&piece); };
     return Serve(service_, *context, "UploadWeights", Rights::kRun,
                  [&](const calls::Call& call) { return calls::UploadWeights(call, next); });
+  }
+
+  grpc::Status FetchFile(grpc::ServerContext* context, const v1::FetchFileRequest* request,
+                         grpc::ServerWriter<v1::FetchFileResponse>* writer) override {
+    const auto send = [&](const v1::FetchFileResponse& piece) { return writer->Write(piece); };
+    return Serve(service_, *context, "FetchFile", Rights::kFetch,
+                 [&](const calls::Call& call) { return calls::FetchFile(call, *request, send); });
   }
 
   grpc::ServerWriteReactor<v1::AcquireGraphResponse>* AcquireGraph(

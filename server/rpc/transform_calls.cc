@@ -43,7 +43,7 @@ absl::Status StoreHeldAttributes(const worker::v1::Response& planned, const Stor
 absl::Status Transform(const Call& call, const v1::TransformRequest& request,
                        v1::TransformResponse& response) {
   Tenant& tenant = call.tenant;
-  KERF_ASSIGN_OR_RETURN(const worker::v1::Response planned,
+  KERF_ASSIGN_OR_RETURN(worker::v1::Response planned,
                         call.service.planner().Plan(request, tenant.name(), call.cancelled));
   if (!response.ParseFromString(planned.planned()) ||
       response.report().partitions_size() < planned.partitions_size())
@@ -63,9 +63,11 @@ absl::Status Transform(const Call& call, const v1::TransformRequest& request,
       response.mutable_report()->mutable_partitions(i)->add_changed(change.description);
     if (entries[i].version && !call.service.embedded) tenant.usage().NoteUse(entries[i].version);
   }
+  Record record{.model_id = response.report().model_id(), .entries = std::move(entries)};
+  if (planned.has_source()) record.source.reset(planned.release_source());
   KERF_ASSIGN_OR_RETURN(
       *response.mutable_pending_id(),
-      tenant.deployer().Register(std::move(entries), request.finish_explicitly(), call.cancelled));
+      tenant.deployer().Register(std::move(record), request.finish_explicitly(), call.cancelled));
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "base/reason.h"
 #include "base/status.h"
 
 namespace kerf {
@@ -32,7 +33,9 @@ absl::Status InstallArtifact(const Store& store, const ArtifactId& id, const Man
   std::vector<fs::path> files(parts.size());
   std::vector<size_t> lacking;
   int64_t bytes = 0;
+  std::set<Digest> seen;
   for (size_t i = 0; i < parts.size(); ++i) {
+    if (!seen.insert(parts[i].digest).second) continue;
     // Graphs in memory map the one that is there. The link saves it from the collector.
     files[i] = pinned->path() / std::to_string(i);
     if (CheckSize(store, parts[i]).ok() && CheckContents(store, parts[i]).ok() &&
@@ -49,7 +52,7 @@ absl::Status InstallArtifact(const Store& store, const ArtifactId& id, const Man
   KERF_ASSIGN_OR_RETURN(const FileDescriptor lock, store.volume().Lock(/*alone=*/false));
   for (size_t i = 0; i < parts.size(); ++i) {
     const fs::path path = store.PathOf(Store::kParts, parts[i].digest);
-    if (link(files[i].c_str(), path.c_str()) != 0 && errno != EEXIST)
+    if (!files[i].empty() && link(files[i].c_str(), path.c_str()) != 0 && errno != EEXIST)
       return absl::ErrnoToStatus(errno, "cannot write a part of an artifact");
   }
   room->Keep();
@@ -100,6 +103,16 @@ absl::StatusOr<Manifest> SaveArtifact(const Store& store, const ArtifactId& id,
   KERF_RETURN_IF_ERROR(
       InstallArtifact(store, id, manifest, [&](size_t i) { return folder / std::to_string(i); }));
   return manifest;
+}
+
+absl::Status CheckRoomIsLeft(const fs::path& folder) {
+  constexpr size_t kProbeBytes = size_t{1} << 20;
+  const absl::Status written = WriteFile(folder / "probe", std::string(kProbeBytes, 'x'));
+  if (!absl::IsResourceExhausted(written)) return absl::OkStatus();
+  return reason::With(
+      reason::kNoRoom,
+      absl::ResourceExhaustedError("the store's disk filled up during a compile; free some of it, "
+                                   "as 'kerf gc' does, or give the store a larger one"));
 }
 
 bool IsOnlyForOtherCpus(const Store& store, const Digest& fingerprint) {

@@ -31,6 +31,10 @@ absl::Status InstallArtifact(
     const Store& store, const ArtifactId& id, const Manifest& manifest,
     const std::function<absl::StatusOr<std::filesystem::path>(size_t i)>& produce);
 
+// A compiler reports a write that failed in its own words, if at all. So while its files are still
+// in `folder`, this tries one more. The reason NO_ROOM means that the disk is full.
+absl::Status CheckRoomIsLeft(const std::filesystem::path& folder);
+
 bool IsOnlyForOtherCpus(const Store& store, const Digest& fingerprint);
 
 }  // namespace kerf

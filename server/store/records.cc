@@ -36,6 +36,8 @@ std::set<std::string> DigestsIn(const store::v1::Record& record) {
     digests.insert(entry.weight_sha256().begin(), entry.weight_sha256().end());
     digests.insert(entry.fingerprint());
   }
+  if (record.has_source()) digests.insert(record.source().sha256());
+  digests.insert(record.source().weight_sha256().begin(), record.source().weight_sha256().end());
   return digests;
 }
 

@@ -10,6 +10,7 @@
 namespace kerf::store::v1 {
 class Record;
 class Record_Entry;
+class Record_Source;
 }  // namespace kerf::store::v1
 
 namespace kerf {

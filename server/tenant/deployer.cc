@@ -34,9 +34,8 @@ bool IsForHosts(const Record::Entry& entry) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Deployer::Register(std::vector<Record::Entry> entries,
-                                               bool finish_explicitly, const Cancelled& cancelled) {
-  Record record{.model_id = entries.at(0).source->name.model_id, .entries = std::move(entries)};
+absl::StatusOr<std::string> Deployer::Register(Record record, bool finish_explicitly,
+                                               const Cancelled& cancelled) {
   record.transform_id = record.TransformId();
   const std::vector<Digest> weights = record.Weights();
   KERF_ASSIGN_OR_RETURN(const std::vector<Digest> missing, store_.FindMissingWeights(weights));

@@ -17,7 +17,7 @@ class Deployer {
 
   // Records a transform's partitions, all at once. If weights are missing, returns the id under
   // which it is pending, and otherwise an empty one. The model must have been pulled.
-  absl::StatusOr<std::string> Register(std::vector<Record::Entry> entries, bool finish_explicitly,
+  absl::StatusOr<std::string> Register(Record record, bool finish_explicitly,
                                        const Cancelled& cancelled);
   // Returns the weights that are missing. If none is, the record is ready.
   absl::StatusOr<std::vector<Digest>> Finish(const std::string& model_id,

@@ -1,9 +1,6 @@
 // kerf-worker: the process in which kerfd plans, compiles or runs.
 
 #include <malloc.h>
-#include <sys/resource.h>
-
-#include <fstream>
 
 #include "base/status.h"
 #include "core/ir/text_form.h"
@@ -77,15 +74,6 @@ class Worker final : public ParentRequests {
   executables::Table loaded_;
 };
 
-void Confine(rlim_t max_memory_bytes) {
-  const rlimit memory{max_memory_bytes, max_memory_bytes};
-  const rlimit no_core{0, 0};
-  if (max_memory_bytes > 0) setrlimit(RLIMIT_DATA, &memory);
-  setrlimit(RLIMIT_CORE, &no_core);
-  // If the container runs out of memory all the same, the kernel should end this, not kerfd.
-  std::ofstream("/proc/self/oom_score_adj") << 1000;
-}
-
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread yet.
 void TuneMalloc(bool is_runner) {
   // By default each of many threads would keep free memory of its own.
@@ -105,7 +93,7 @@ void TuneMalloc(bool is_runner) {
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv, argv + argc);
   if (arguments.size() != 3) return 2;
-  kerf::Confine(std::stoull(arguments[2]));
+  kerf::ConfineChild(std::stoull(arguments[2]));
   kerf::TuneMalloc(arguments[1] == "runner");
   kerf::Worker worker;
   kerf::ServeParent(worker);

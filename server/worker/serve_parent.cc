@@ -1,9 +1,11 @@
 #include "server/worker/serve_parent.h"
 
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <array>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "base/status.h"
@@ -96,6 +98,15 @@ void ServeLane(ParentRequests& requests, std::unique_ptr<Lane> lane) {
 }
 
 }  // namespace
+
+void ConfineChild(uint64_t max_memory_bytes) {
+  const rlimit memory{max_memory_bytes, max_memory_bytes};
+  const rlimit no_core{0, 0};
+  if (max_memory_bytes > 0) setrlimit(RLIMIT_DATA, &memory);
+  setrlimit(RLIMIT_CORE, &no_core);
+  // If the container runs out of memory all the same, the kernel should end this, not kerfd.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+}
 
 void ServeParent(ParentRequests& requests) {
   using Kind = channel::Control::Kind;

@@ -21,6 +21,9 @@ class ParentRequests {
   virtual void Release(uint64_t executable) = 0;
 };
 
+// Sets a child's limits. 0 bytes means none on its memory.
+void ConfineChild(uint64_t max_memory_bytes);
+
 // A child's main loop. It exits when the parent is gone. If the child dies of a signal, the parent
 // can tell on which lane that was, or that another process sent it.
 [[noreturn]] void ServeParent(ParentRequests& requests);

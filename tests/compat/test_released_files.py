@@ -5,8 +5,8 @@ import shutil
 import pytest
 from interface import names, run_by_name, run_in_caffe2
 
-from harness import Kerfd, kerf
-from onnx_models import assert_same, thin_session, transform
+from harness import Kerfd, kerf, run_kerf
+from onnx_models import assert_same, plain_session, thin_session, transform
 
 
 @pytest.fixture
@@ -85,6 +85,17 @@ def test_thin_models_run_and_move_no_name(release, server):
     for model in ("ranker-2", "ranker-1", "cut"):
         check_thin(release, server, model)
     assert names(server) == release.read("names")["default"]
+
+
+def test_thin_models_link_from_their_store(release, server, tmp_path):
+    flags = ["--server", server.address, "-o", tmp_path / "linked.onnx"]
+    for model in ("ranker-1", "cut"):
+        kerf("link", release.models / f"{model}.onnx", *flags)
+        x, y = release.case(model)
+        assert_same(plain_session(tmp_path / "linked.onnx").run(None, {"x": x}), [y])
+    assert (
+        "transform it again, or link its file" in run_kerf("link", "--model", "cut", *flags).stderr
+    )
 
 
 def test_a_thin_model_runs_on_a_new_store_once_its_source_is_transformed(release, kerfd, tmp_path):

@@ -1,8 +1,9 @@
-"""`kerf convert`, judged by ONNX's checker and stock ONNX Runtime."""
+"""`kerf convert` and `kerf link`, judged by ONNX's checker and stock ONNX Runtime."""
 
 import os
 import pickle
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +28,44 @@ def run_in_ort(path, batches):
     return names, [[np.frombuffer(data, t).reshape(dims) for t, dims, data in run] for run in runs]
 
 
-@pytest.mark.parametrize("name", [*CONVERTIBLE, "inception_v1"])
-def test_a_converted_net_gives_caffe2s_answers(name, tmp_path):
-    model, out = corpus_model(name), tmp_path / "model.onnx"
-    kerf("convert", *model.write(tmp_path), "--weights", model.write_init_net(tmp_path), "-o", out)
+def check_in_ort(out, model):
     batches = [model.draw_inputs(batch) for batch in model.batches]
     names, runs = run_in_ort(out, batches)
     assert sorted(names) == sorted(batches[0])
     for inputs, outputs in zip(batches, runs):
         model.compare(dict(zip(model.net.external_output, outputs)), model.expected(inputs))
+
+
+@pytest.mark.parametrize("command", ["convert", "link"])
+@pytest.mark.parametrize("name", [*CONVERTIBLE, "inception_v1"])
+def test_a_converted_net_gives_caffe2s_answers(name, command, tmp_path):
+    model, out = corpus_model(name), tmp_path / "model.onnx"
+    files = [*model.write(tmp_path), "--weights", model.write_init_net(tmp_path)]
+    # ONNX's checker refuses hard links.
+    kerf(command, *files, "-o", out, *(["--copy"] if command == "link" else []))
+    check_in_ort(out, model)
+
+
+def test_a_net_whose_weights_a_server_holds_links_by_its_name(kerfd, tmp_path):
+    model, out = corpus_model("dlrm"), tmp_path / "model.onnx"
+    net = [*model.write(tmp_path), "--model-id", "m", "--server", kerfd.address]
+    link = ["link", "--model", "m", "--server", kerfd.address, "-o", out, "--copy"]
+    assert "give the init net" in run_kerf("link", *net, "-o", out).stderr
+    transform = ["transform", *net, "-o", tmp_path / "offloaded.pb"]
+    kerf(*transform)
+    assert "its weights were not given" in run_kerf(*link).stderr
+    weights = ["--weights", model.write_init_net(tmp_path), "--out-weights", tmp_path / "rest.pb"]
+    kerf(*transform, *weights)
+    assert "compiled by the server" in kerf(*link)
+    check_in_ort(out, model)
+
+
+def test_verify_holds_a_linked_net_to_caffe2(tmp_path):
+    model = corpus_model("dlrm")
+    files = [*model.write(tmp_path), "--weights", model.write_init_net(tmp_path)]
+    printed = kerf("verify", *files, "--link", "--caffe2-python", sys.executable)
+    assert "and the linked model on onnxruntime" in printed
+    assert "The outputs agree" in printed
 
 
 def test_without_an_init_net_the_weights_are_inputs(tmp_path):

@@ -18,7 +18,7 @@ from workers import Worker, deploy
 import lifecycle
 from certificates import Authority
 from harness import BUILD, PATIENCE, Kerfd, kerf, run_kerf, wait_until
-from onnx_models import floats, mlp, parse, transform
+from onnx_models import assert_same, floats, mlp, parse, plain_session, transform
 
 ROWS = {"x": floats(3, 40)}
 PLAIN = {"library": str(BUILD / "tests/libkerf_faulty_plain.so"), "layout": "onnx"}
@@ -62,6 +62,27 @@ def test_another_replica_loads_a_graph_without_compiling_or_fetching_weights(fle
     again = transform(mlp(), tmp_path, second, "--model-id", "../m", "--max-batch", 9).check(ROWS)
     assert (again.report["partitions"][0]["changed"], second.compiles) == (["bound"], 1)
     assert second.metric("kerf_uploaded_bytes_total") == 0
+
+
+def test_replicas_link_a_model_with_one_compile_and_keep_it_with_its_name(fleet, tmp_path):
+    replicas = [fleet.replica() for _ in range(3)]
+    thin = transform(mlp(), tmp_path, replicas[0], "--model-id", "m", "--block", 2)
+
+    def link(index):
+        out = tmp_path / f"machine {index}/model.onnx"
+        flags = ["--model", "m", "--server", replicas[index].address, "-o", out]
+        result = run_kerf("link", *flags, env={"XDG_DATA_HOME": str(out.parent)})
+        assert result.returncode == 0, result.stderr
+        assert_same(plain_session(out).run(None, ROWS), plain_session(thin.source).run(None, ROWS))
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(link, (1, 2)))
+    kerf("gc", "--grace", 0, "--server", replicas[1].address)
+    link(0)
+    assert sum(it.metric('kerf_cache_miss_causes_total{cause="link"}') for it in replicas) == 1
+    kerf("delete", "m", "--server", replicas[0].address)
+    kerf("gc", "--grace", 0, "--server", replicas[0].address)
+    assert not fleet.objects("parts")
 
 
 def test_replicas_that_want_one_graph_at_once_compile_it_once(fleet, tmp_path):

@@ -11,10 +11,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from servers import AWS_VARIABLES, DEPLOY, Server, require, run
 
 from harness import BUILD, PATIENCE, ROOT
-from onnx_models import LIBRARY, floats, mlp, plain_session, save
+from onnx_models import LIBRARY, assert_same, floats, mlp, plain_session, save
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
@@ -102,6 +103,24 @@ print(json.dumps(session.run(None, {{"x": {x.tolist()}}})[0].tolist()))"""
         assert container.process.wait(PATIENCE) == 0
 
 
+def test_the_init_containers_link_a_model_by_its_name(staged, tmp_path):
+    compose = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())
+    (pod,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    commands = [
+        [*compose["services"]["link"]["entrypoint"], "ranker"],
+        yaml.safe_load(pod)["initContainers"][0]["command"],
+    ]
+    with Container(tmp_path, staged, "--insecure", KERF_SERVER="127.0.0.1:7450") as container:
+        for seed, command in enumerate(commands, 1):
+            save(mlp(seed), staged / "volume/model.onnx")
+            files = ["/var/lib/kerf/model.onnx", "-o", "/var/lib/kerf/thin.onnx"]
+            assert container.execute("kerf", "transform", *files, "--model-id", "ranker").stdout
+            result = container.execute(*command)
+            assert (result.returncode, result.stderr) == (0, "")
+            linked, feeds = plain_session(staged / "volume/linked/model.onnx"), {"x": floats(3, 40)}
+            assert_same(linked.run(None, feeds), plain_session(mlp(seed)).run(None, feeds))
+
+
 def test_the_staged_tree_can_load_the_sdk_and_wants_tls(staged, tmp_path):
     with pytest.raises(AssertionError, match="give --tls-cert"):
         Container(tmp_path, staged)
@@ -112,13 +131,13 @@ def test_the_staged_tree_can_load_the_sdk_and_wants_tls(staged, tmp_path):
 
 def test_the_compose_file_is_valid_and_stays_on_this_machine():
     # This command only reads files.
-    config = run("docker-compose", "-f", DEPLOY / "compose/compose.yaml", "config", "--format=json")
+    file = DEPLOY / "compose/compose.yaml"
+    config = run("docker-compose", "-f", file, "--profile=link", "config", "--format=json")
     services = json.loads(config)["services"]
     mounts = [m for service in services.values() for m in service["volumes"] if m["type"] == "bind"]
     assert [Path(mount["source"]).is_file() for mount in mounts] == 5 * [True]
-    assert {p["host_ip"] for service in services.values() for p in service["ports"]} == {
-        "127.0.0.1"
-    }
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     assert services["kerfd"]["volumes"][0]["target"] == json.loads(instruction("VOLUME"))[0]
 
 

@@ -1,4 +1,5 @@
-// Stock ONNX Runtime from C++: runs a thin model on two rows of 40 ones, and prints its output.
+// Stock ONNX Runtime from C++: runs a model on two rows of 40 ones, and prints its output. The
+// arguments are the op library, unless the model is a linked one, and the model.
 
 #include <onnxruntime_cxx_api.h>
 
@@ -8,11 +9,11 @@
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception is how it fails.
 int main(int argc, char** argv) {
-  if (argc != 3) return 2;
+  if (argc != 2 && argc != 3) return 2;
   const Ort::Env env;
   Ort::SessionOptions options;
-  options.RegisterCustomOpsLibrary(argv[1]);
-  Ort::Session session(env, argv[2], options);
+  if (argc == 3) options.RegisterCustomOpsLibrary(argv[1]);
+  Ort::Session session(env, argv[argc - 1], options);
   const std::array<int64_t, 2> dims = {2, 40};
   Ort::Value x =
       Ort::Value::CreateTensor<float>(Ort::AllocatorWithDefaultOptions(), dims.data(), dims.size());

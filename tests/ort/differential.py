@@ -1,10 +1,11 @@
-"""Holds thin models to plain ONNX Runtime: values, shapes, and what a session says of itself."""
+"""Holds thin and linked models to plain ONNX Runtime: values, shapes and a session's interface."""
 
 import copy
 
 import onnx
 
 from forked import in_fork
+from harness import run_kerf
 from onnx_models import assert_same, plain_session, save, transform
 from random_models import BOUNDS, FAMILIES
 
@@ -45,15 +46,15 @@ def answers(plain, others, feeds, tolerance):
     return expected
 
 
-def check_random_model(family, seed, folder, server):
-    """Returns how many runs it compared, and how many of those were of a model that was cut."""
+def draw(family, seed):
+    """A model that plain ONNX Runtime opens, or None, and what it is to answer."""
     drawing = FAMILIES[family](seed)
     undeclared = drawing.undeclared()
     model = drawing.declare(undeclared)
     if in_fork(lambda: interface(plain_session(model))) is None:
         model = undeclared
     if in_fork(lambda: interface(plain_session(model))) is None:
-        return 0, 0
+        return None
     plain, others = plain_session(model), [plain_session(undeclared)]
     if family == "general":
         others.append(plain_session(undeclared, optimize=False))
@@ -63,7 +64,33 @@ def check_random_model(family, seed, folder, server):
         for feeds in drawing.feeds()
     ]
     cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
+    return drawing, model, plain, others, tolerance, cases
 
+
+def check_random_link(family, seed, folder):
+    """Returns how many runs it compared."""
+    if (drawn := draw(family, seed)) is None:
+        return 0
+    _, model, plain, _, tolerance, cases = drawn
+    source, out = save(model, folder / "model.onnx"), folder / "linked.onnx"
+    for flags in [(), ("--portable",)]:
+        try:
+            result = run_kerf("link", source, "-o", out, *flags)
+            assert result.returncode == 0, result.stderr
+            session = plain_session(out)
+            assert interface(session) == interface(plain), (interface(session), interface(plain))
+            for feeds, expected in cases:
+                assert_same(session.run(None, feeds), expected, tolerance)
+        except Exception as error:
+            raise AssertionError(f"{family} {seed} {flags}: {error}") from error
+    return 2 * len(cases)
+
+
+def check_random_model(family, seed, folder, server):
+    """Returns how many runs it compared, and how many of those were of a model that was cut."""
+    if (drawn := draw(family, seed)) is None:
+        return 0, 0
+    drawing, model, plain, others, tolerance, cases = drawn
     bare = in_fork(lambda: interface(plain_session(without_output_shapes(model))))
     less_declared = [interface(others[0]), *([bare] if bare else [])]
 

@@ -47,16 +47,19 @@ class Rpc:
         self._metadata = [("authorization", f"Bearer {token}")] if token else []
 
     def start(self, name, /, *pieces, timeout=PATIENCE, **fields):
-        """Returns a future. `pieces` are the fields of each message of an upload."""
+        """Returns a future, or a stream. `pieces` are the fields of each message of an upload."""
         method = _methods()[name]
         request, response = map(
             message_factory.GetMessageClass, (method.input_type, method.output_type)
         )
         kind = self._channel.stream_unary if pieces else self._channel.unary_unary
+        if method.server_streaming:
+            kind = self._channel.unary_stream
         path = f"/{method.containing_service.full_name}/{name}"
         stub = kind(path, request.SerializeToString, response.FromString)
         sent = (request(**piece) for piece in pieces) if pieces else request(**fields)
-        return stub.future(sent, timeout=timeout, metadata=self._metadata)
+        begin = stub if method.server_streaming else stub.future
+        return begin(sent, timeout=timeout, metadata=self._metadata)
 
     def call(self, name, /, *pieces, **fields):
         return self.start(name, *pieces, **fields).result()

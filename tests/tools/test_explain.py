@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import onnx_models
-from harness import ROOT, kerf, run_kerf
+from harness import BUILD, ROOT, kerf, run_kerf
 from nets import RANKER, chain, corpus, op, write
 
 OWN_CASES = sorted(path.name for path in (ROOT / "tests/corpus").iterdir())
@@ -28,6 +28,9 @@ def test_the_screen(tmp_path):
         "Offloaded: 2 of 4 ops (50%) and 50% of the estimated work, in 2 partitions",
         "Memory: 0 B of weights, at most 256 B of activations for each run in progress",
         "Offloading Sin would merge the 2 partitions into 1 and move 2 ops off the host",
+        "Best run linked: only if the host's ops have an ONNX form, which 'kerf link' checks",
+        "Or thin: a call to kerfd is slow beside its work",
+        "Or by name: a name runs one partition, which here is not the whole net",
         "",
         "Partition 0 on ort: 1 op, 25% of the work, 0 B of weights, at most 256 B of activations",
         "  inputs   x float32[batch<=4,8]",
@@ -109,9 +112,45 @@ def test_what_follows_an_unknown_op_is_one_group_and_counts_for_it(tmp_path):
     assert text.count("On the host") == 2
 
 
+def test_the_way_that_suits_a_net(tmp_path):
+    def best(*arguments):
+        ways = explain(*arguments)["explanation"]["ways"]
+        assert sorted(way["name"] for way in ways) == ["by name", "linked", "thin"]
+        return ways[0]["name"]
+
+    spec = tmp_path / "spec.json"
+    spec.write_text(json.dumps({"weights": {"w": {"dims": [4096, 4096]}}}))
+    heavy = write(tmp_path, [op("MatMul", ["x", "w"], ["y"])])
+    assert best(heavy, "--input", "x=64,4096", "--max-batch", 64, "--spec", spec) == "thin"
+    assert best(*chain(tmp_path, "Relu")) == "linked"
+
+    text = "g (float[1, 4096] x) => (float[1, 4096] y) { y = MatMul(x, w) }"
+    model = onnx_models.parse(text, weights={"w": (4096, 4096)})
+    source = onnx_models.save(model, tmp_path / "model.onnx")
+    assert best(source) == "linked"
+    other = {
+        "name": "other",
+        "library": str(BUILD / "tests/libkerf_faulty_plain.so"),
+        "layout": "onnx",
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"backends": [other]}))
+    assert best(source, "--config", tmp_path / "config.json") == "thin"
+
+
+@pytest.mark.parametrize(("blocked", "warns"), [("Sin", True), ("Concat", False)])
+def test_a_transform_warns_if_a_kv_cache_would_cross_the_wire(blocked, warns, tmp_path):
+    text = """g (float[b, 2, 1, 8] x, float[b, 2, p, 8] k0, float[b, 2, p, 8] v0)
+        => (float[b, 2, t, 8] k1, float[b, 2, t, 8] v1) {
+        k = Sin(x)  v = Cos(x)  k1 = Concat<axis = 2>(k0, k)  v1 = Concat<axis = 2>(v0, v) }"""
+    source = onnx_models.save(onnx_models.parse(text), tmp_path / "model.onnx")
+    result = run_kerf("transform", source, "-o", tmp_path / "thin.onnx", "--block-op", blocked)
+    assert result.returncode == 0
+    assert ("2 inputs, such as 'k0', look like a KV cache" in result.stderr) == warns
+
+
 def test_many_partitions_and_reasons_fit_a_screen(tmp_path):
     text = kerf("explain", *chain(tmp_path, *["Relu", "Sin"] * 500), "--block-op", "Sin")
-    assert "and 492 more partitions" in text
+    assert "and 493 more partitions" in text
     assert len(text.splitlines()) < 45
     assert max(map(len, text.splitlines())) <= 100
 

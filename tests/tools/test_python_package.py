@@ -1,5 +1,6 @@
 """The Python package, as pip installs it from the wheel, with today's NumPy and ONNX Runtime."""
 
+import gc
 import importlib
 import json
 import os
@@ -185,6 +186,40 @@ def test_session(kerf, client, kerfd, tmp_path, monkeypatch):
     for _ in range(2):
         session = kerf.session(tmp_path / "thin.onnx", options, server=kerfd.address)
         assert_same(session.run(None, {"x": x}), expected(x))
+
+
+def test_link(kerf, client, kerfd, tmp_path):
+    x = floats(2, 40)
+    kerf.link(tmp_path / "m.onnx", tmp_path / "a/model.onnx", portable=True)
+    kerf.link(None, tmp_path / "b/model.onnx", model="mlp", server=kerfd.address, copy=True)
+    for folder in "ab":
+        assert_same(
+            plain_session(tmp_path / folder / "model.onnx").run(None, {"x": x}), expected(x)
+        )
+    with pytest.raises(kerf.NotFoundError, match="has no ready version"):
+        client.link(None, tmp_path / "c.onnx", model="other")
+    with pytest.warns(UserWarning, match="cannot reach kerfd"):
+        kerf.link(
+            save(mlp(1), tmp_path / "m.onnx"), tmp_path / "c.onnx", server=f"unix:{tmp_path}/no"
+        )
+
+
+def test_a_linked_session_needs_no_server_and_leaves_nothing_behind(kerf, tmp_path):
+    x, scratch = floats(2, 40), tmp_path / "data/kerf/scratch"
+    for model in (save(mlp(), tmp_path / "m.onnx"), mlp().SerializeToString()):
+        session = kerf.session(model, link=True)
+        (folder,) = scratch.iterdir()
+        os.utime(folder, (0, 0))
+        assert run_kerf("gc", "--grace", 0).returncode == 0
+        session.set_providers(["CPUExecutionProvider"])
+        assert_same(session.run(None, {"x": x}), expected(x))
+        assert f"{folder}/kerf-parts/" in Path("/proc/self/maps").read_text()
+        del session
+        gc.collect()
+        assert not list(scratch.iterdir())
+    with pytest.raises(kerf.InvalidArgumentError, match="not an ONNX model"):
+        kerf.session(b"nonsense", link=True)
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize("python", [sys.executable, CAFFE2_PYTHON], ids=["current", "caffe2"])

@@ -17,7 +17,18 @@ from harness import BUILD, PATIENCE, kerf, run_kerf, wait_until
 from nets import FAULTY, RANKER
 from onnx_models import mlp, parse, save
 
-COMMANDS = ["explain", "transform", "verify", "shapes", "convert", "graphs", "delete", "gc"]
+COMMANDS = [
+    "link",
+    "prune",
+    "explain",
+    "transform",
+    "verify",
+    "shapes",
+    "convert",
+    "graphs",
+    "delete",
+    "gc",
+]
 ERASE = "\r\x1b[K"
 
 

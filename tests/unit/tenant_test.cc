@@ -50,7 +50,8 @@ class TenantTest : public testing::Test {
                                         const std::string& payload = PayloadOf()) {
     Record::Entry entry{Must(tenant().names().Parse(payload))};
     if (weight) entry = Must(tenant().names().Resolve(entry.source, {*weight}));
-    return tenant().deployer().Register({entry}, finish_explicitly, nullptr);
+    return tenant().deployer().Register(
+        {.model_id = entry.source->name.model_id, .entries = {entry}}, finish_explicitly, nullptr);
   }
 
   Digest LatestWeight() { return Must(tenant().Find({"m", 0}, "", nullptr))->weights().at(0); }

@@ -44,9 +44,7 @@ def cuts(source):
     return [("--block", middle), *(("--block-op", kind) for kind in chosen)]
 
 
-@pytest.mark.parametrize("name", ENTRIES)
-def test_an_export_gives_plain_onnx_runtimes_answers(name, kerfd, tmp_path):
-    entry, source = ENTRIES[name], exported(name)
+def plain_answers(entry, source):
     if in_fork(lambda: bool(plain_session(source))) is None:
         pytest.skip("plain ONNX Runtime cannot open it")
     plain = plain_session(source)
@@ -56,7 +54,26 @@ def test_an_export_gives_plain_onnx_runtimes_answers(name, kerfd, tmp_path):
     cases = [(feeds, expected) for feeds, expected in cases if expected is not None]
     if not cases:
         pytest.skip("plain ONNX Runtime cannot run it")
+    return plain, cases
 
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_a_linked_export_gives_plain_onnx_runtimes_answers(name, tmp_path):
+    source = exported(name)
+    plain, cases = plain_answers(ENTRIES[name], source)
+    for flags in [(), ("--portable",)]:
+        result = run_kerf("link", source, "-o", tmp_path / "linked.onnx", *flags)
+        assert (result.returncode, result.stderr) == (0, "")
+        session = plain_session(tmp_path / "linked.onnx")
+        assert interface(session) == interface(plain)
+        for feeds, expected in cases:
+            assert_same(session.run(None, feeds), expected)
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_an_export_gives_plain_onnx_runtimes_answers(name, kerfd, tmp_path):
+    entry, source = ENTRIES[name], exported(name)
+    plain, cases = plain_answers(entry, source)
     for cut in [(), *cuts(source)]:
         print("flags:", *entry.flags, *cut)
         thin = transform(source, tmp_path, kerfd, *entry.flags, *cut)

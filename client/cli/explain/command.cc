@@ -16,7 +16,7 @@ namespace kerf::cli {
 namespace {
 
 // These keep it to about a screen.
-constexpr int kMostPartitions = 8;
+constexpr int kMostPartitions = 7;
 constexpr size_t kMostReasons = 6;
 constexpr size_t kListWidth = 84;
 constexpr size_t kMostListLines = 3;

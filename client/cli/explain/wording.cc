@@ -76,6 +76,10 @@ std::vector<std::string> Headlines(const v1::Report& report) {
   if (!report.partitions().empty()) lines.push_back(TotalMemory(report));
   if (!totals.opportunities().empty())
     lines.push_back(Advice(totals.opportunities(0), report.partitions_size()));
+  for (const v1::Explanation::Way& way : totals.ways()) {
+    const bool is_best = &way == &totals.ways(0);
+    lines.push_back(absl::StrCat(is_best ? "Best run " : "Or ", way.name(), ": ", way.reason()));
+  }
   return lines;
 }
 

@@ -8,7 +8,7 @@
 // What the terminal and the page both say of a report with an explanation. Names are not escaped.
 namespace kerf::cli {
 
-// The totals, and the op type that is most worth supporting.
+// The totals, the op type that is most worth supporting, and the ways to run the net.
 std::vector<std::string> Headlines(const v1::Report& report);
 
 // "12 ops, 40.1% of the work, 1.0 KiB of weights, ..."

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/deploy.h"
+#include "client/cli/link/session.h"
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
@@ -31,12 +32,34 @@ class Verifier {
            const fs::path& folder)
       : flags_(flags), job_(job), client_(client), plan_(plan), folder_(folder) {}
 
-  absl::Status Run() {
-    KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kDrawn));
-    // An input may be a mask under another name.
-    if (HasUnsteadySize() && job_.onnx) KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kOnes));
-    if (std::ranges::none_of(expected_, [](const auto& result) { return result.ok(); }))
-      return NothingToCompareWith();
+  absl::Status CheckLinked() {
+    const fs::path linked = folder_ / "linked" / "model.onnx";
+    KERF_ASSIGN_OR_RETURN(const LinkSource source, LinkSource::Of(flags_, job_));
+    if (source.is_thin) return Invalid("a thin model is no judge; verify its source");
+    KERF_ASSIGN_OR_RETURN(const auto session,
+                          LinkSession::Open(flags_, folder_ / "store", folder_));
+    KERF_RETURN_IF_ERROR(Within("cannot link it", session->Link(source, linked).status()));
+    KERF_RETURN_IF_ERROR(FindExpected());
+    const std::string source_runtime = host_.runtime();
+    const Progress progress("running the linked model");
+    KERF_ASSIGN_OR_RETURN(const Host host, Host::Create(Host::Runtime::kOnnx, flags_, job_,
+                                                        plan_.explanation(), trials_, folder_, {}));
+    KERF_ASSIGN_OR_RETURN(Results actual, host.Run(linked));
+    if (!job_.onnx) NameAsSource(actual);
+    const Comparison comparison = Comparison::Of(trials_, actual, expected_, flags_.tolerance);
+    for (const std::string& warning : comparison.warnings) PrintWarning(warning);
+    PrintTable(comparison.rows);
+    std::cout << "The source ran on " << Printable(source_runtime) << ", and the linked model on "
+              << Printable(host.runtime()) << '\n';
+    if (flags_.ort_python.empty())
+      std::cout << "Other releases may give other answers; --ort-python PATH compares with yours\n";
+    if (!comparison.agrees) return absl::AbortedError("the outputs differ");
+    std::cout << "The outputs agree\n";
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckTransformed() {
+    KERF_RETURN_IF_ERROR(FindExpected());
     const int count = plan_.partitions_size();
     KERF_ASSIGN_OR_RETURN(const Comparison all, CompareWith(count));
     for (const std::string& warning : all.warnings) PrintWarning(warning);
@@ -53,12 +76,32 @@ class Verifier {
   }
 
  private:
+  absl::Status FindExpected() {
+    KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kDrawn));
+    // An input may be a mask under another name.
+    if (HasUnsteadySize() && job_.onnx) KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kOnes));
+    return std::ranges::any_of(expected_, [](const auto& result) { return result.ok(); })
+               ? absl::OkStatus()
+               : NothingToCompareWith();
+  }
+
+  // A Caffe2 output that has an input's name gets another in ONNX.
+  void NameAsSource(Results& results) const {
+    const v1::Explanation& explanation = plan_.explanation();
+    for (absl::StatusOr<NamedTensors>& outputs : results) {
+      if (!outputs.ok() || std::ssize(*outputs) != explanation.outputs_size()) continue;
+      for (int i = 0; i < explanation.outputs_size(); ++i)
+        (*outputs)[i].first = explanation.tensors(explanation.outputs(i)).name();
+    }
+  }
+
   // Twice, since no partition is to blame where the source differs from itself.
   absl::Status RunSource(Trials::Integers integers) {
     const Progress progress("running the source");
     KERF_ASSIGN_OR_RETURN(trials_, Trials::Make(flags_, job_, plan_.explanation(), integers));
-    KERF_ASSIGN_OR_RETURN(host_, Host::Create(flags_, job_, plan_.explanation(), trials_, folder_,
-                                              VariablesFor(flags_, client_)));
+    KERF_ASSIGN_OR_RETURN(
+        host_, Host::Create(job_.onnx ? Host::Runtime::kOnnx : Host::Runtime::kCaffe2, flags_, job_,
+                            plan_.explanation(), trials_, folder_, VariablesFor(flags_, client_)));
     const fs::path net = job_.onnx ? flags_.net : folder_ / "source.pb";
     if (!job_.onnx) KERF_RETURN_IF_ERROR(WriteFile(net, job_.request.caffe2_net()));
     KERF_ASSIGN_OR_RETURN(expected_, host_.Run(net));
@@ -146,7 +189,9 @@ class Verifier {
 
 }  // namespace
 
-absl::Status Verify(const Flags& flags) {
+absl::Status Verify(const Flags& given) {
+  Flags flags = given;
+  if (flags.link) flags.server.clear();  // A linked model runs here, and so is judged here.
   if (!IsOnnxPath(flags.net) && flags.caffe2_python.empty()) {
     KERF_RETURN_IF_ERROR(EncodingOf(flags.net).status());
     return Invalid(
@@ -162,7 +207,8 @@ absl::Status Verify(const Flags& flags) {
   job.request.set_goal(v1::GOAL_EXPLAIN);
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse explained, Ask(*client, job.request, flags));
   job.request.clear_goal();
-  return Verifier(flags, job, *client, explained.report(), folder->path()).Run();
+  Verifier verifier(flags, job, *client, explained.report(), folder->path());
+  return flags.link ? verifier.CheckLinked() : verifier.CheckTransformed();
 }
 
 }  // namespace kerf::cli

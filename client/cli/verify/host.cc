@@ -48,17 +48,17 @@ absl::StatusOr<NamedTensors> ReadTensors(const fs::path& list) {
 
 }  // namespace
 
-absl::StatusOr<Host> Host::Create(const Flags& flags, const Job& job,
+absl::StatusOr<Host> Host::Create(Runtime runtime, const Flags& flags, const Job& job,
                                   const v1::Explanation& explanation, const Trials& trials,
                                   const fs::path& folder,
                                   std::map<std::string, std::string> variables) {
   Host host;
   Json common;
-  if (job.onnx) {
+  if (runtime == Runtime::kOnnx) {
     host.command_ = {BundledFile("libexec/kerf-ort-host")};
     if (!flags.ort_python.empty())
       host.command_ = {flags.ort_python, BundledFile("libexec/kerf-ort-host.py")};
-    common["library"] = BundledFile("lib/kerf/libkerf_ort_ops.so");
+    if (!flags.link) common["library"] = BundledFile("lib/kerf/libkerf_ort_ops.so");
   } else {
     host.command_ = {flags.caffe2_python, BundledFile("libexec/kerf-caffe2-host.py")};
     const std::string others = EnvironmentVariable("LD_LIBRARY_PATH");

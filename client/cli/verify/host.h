@@ -16,18 +16,19 @@ using Results = std::vector<absl::StatusOr<NamedTensors>>;
 // A stock runtime, in processes of its own: one of the programs under client/hosts.
 //
 // Such a program takes the path of a job, in JSON. It loads "net", after "init_net" and "weights"
-// for Caffe2 and with "library" for ONNX Runtime. For each of "runs" it feeds the "inputs", and
+// for Caffe2 and with any "library" for ONNX Runtime. For each of "runs" it feeds the "inputs", and
 // writes a list of the outputs to the file "outputs". A tensor is its "name", "dtype", "dims" and
 // the "file" of its packed elements, or an input's "strings". It names its runtime in the file
 // "runtime", and with "vary" it uses other threads and memory than otherwise. At a failure, the
 // program prints the cause last and exits.
 class Host {
  public:
+  enum class Runtime : uint8_t { kOnnx, kCaffe2 };
   // A net's answers should not depend on these.
   enum class Conditions : uint8_t { kUsual, kOther };
 
   // `variables` are for kerf's library. `folder` must outlive this.
-  static absl::StatusOr<Host> Create(const Flags& flags, const Job& job,
+  static absl::StatusOr<Host> Create(Runtime runtime, const Flags& flags, const Job& job,
                                      const v1::Explanation& explanation, const Trials& trials,
                                      const std::filesystem::path& folder,
                                      std::map<std::string, std::string> variables);

@@ -1,4 +1,4 @@
-"""Transforms ONNX models and Caffe2 nets, and runs their graphs in kerfd.
+"""Links and transforms ONNX models and Caffe2 nets, and runs their graphs in kerfd.
 
 Importing and using this package loads no protobuf or gRPC into the process.
 """
@@ -14,6 +14,7 @@ from kerf._errors import (
     NotFoundError,
     UnavailableError,
 )
+from kerf._link import link
 from kerf._session import session
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "LimitError",
     "NotFoundError",
     "UnavailableError",
+    "link",
     "onnxifi_caffe2_net",
     "session",
 ]

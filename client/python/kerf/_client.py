@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # What --json-errors writes before its record, as in RFC 7464.
 _RECORD_SEPARATOR = "\x1e"
+_WARNING = "kerf: warning: "
 
 
 class Options(TypedDict, total=False):
@@ -93,6 +95,25 @@ class Client:
         self._server = server
         self._config = config
 
+    def link(
+        self,
+        net: str | os.PathLike[str] | None,
+        out: str | os.PathLike[str],
+        *,
+        model: str | None = None,
+        portable: bool = False,
+        copy: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        """Writes plain, optimized ONNX to `out`, with its weights in shared files beside it.
+
+        `net` is a file or a folder, or None for the transformed model whose id is `model`.
+        """
+        own = {"out": out, "model": model, "portable": portable, "copy": copy}
+        for line in self._on_net("link", net, options, own).stderr.splitlines():
+            if line.startswith(_WARNING):
+                warnings.warn(line[len(_WARNING) :], stacklevel=2)
+
     def transform(
         self,
         net: str | os.PathLike[str],
@@ -116,11 +137,12 @@ class Client:
         **options: Unpack[Options],
     ) -> dict[str, Any]:
         """The report that a transform would give, with its "explanation". Registers nothing."""
-        return dict(json.loads(self._on_net("explain", net, options, {"json": True, "html": html})))
+        result = self._on_net("explain", net, options, {"json": True, "html": html})
+        return dict(json.loads(result.stdout))
 
     def graphs(self) -> dict[str, Any]:
         """The cached graphs and their names, as `kerf graphs --json` gives them."""
-        return dict(json.loads(self._call("graphs", ["--json"])))
+        return dict(json.loads(self._call("graphs", ["--json"]).stdout))
 
     def run(
         self, model: str, inputs: Mapping[str, ArrayLike], *, version: str | None = None
@@ -136,17 +158,24 @@ class Client:
         return Runner()
 
     def _on_net(
-        self, command: str, net: str | os.PathLike[str], options: Options, own: Mapping[str, Any]
-    ) -> str:
+        self,
+        command: str,
+        net: str | os.PathLike[str] | None,
+        options: Options,
+        own: Mapping[str, Any],
+    ) -> subprocess.CompletedProcess[str]:
         for key in options.keys() - Options.__annotations__.keys():
             raise TypeError(f"{command}() got an unexpected keyword argument {key!r}")
         flags, spec = {**options, **own}, None
         if isinstance(flags.get("spec"), Mapping):
             spec, flags["spec"] = json.dumps(flags["spec"]), "/dev/stdin"
         # "./" keeps a name from being read as a flag.
-        return self._call(command, [os.path.join(".", net), *_flags(flags)], spec or "")
+        path = [] if net is None else [os.path.join(".", net)]
+        return self._call(command, [*path, *_flags(flags)], spec or "")
 
-    def _call(self, command: str, arguments: Iterable[str], stdin: str = "") -> str:
+    def _call(
+        self, command: str, arguments: Iterable[str], stdin: str = ""
+    ) -> subprocess.CompletedProcess[str]:
         where = _flags({"server": self._server, "config": self._config})
         result = subprocess.run(
             [KERF, "--json-errors", command, *arguments, *where],
@@ -156,4 +185,4 @@ class Client:
         )
         if result.returncode != 0:
             raise _failure(result)
-        return result.stdout
+        return result

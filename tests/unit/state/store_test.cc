@@ -1,6 +1,7 @@
 #include <fstream>
 #include <future>
 
+#include "absl/crc/crc32c.h"
 #include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
 #include "server/store/artifacts.h"
@@ -167,6 +168,13 @@ TEST_F(StoreTest, AnyFlippedBitOfAPartIsNoticedAndADamagedModelIsNeverLoaded) {
 TEST_F(StoreTest, TheChecksumIsCrc32c) {
   std::ofstream(folder_.path() / "file") << "123456789";
   EXPECT_EQ(Must(Crc32cOfFile(folder_.path() / "file")), 0xE3069283);
+  for (const size_t size : {0, 23, 24, 25, 1000, 65'536, 200'003}) {
+    std::string bytes(size, '\0');
+    for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i * i % 251);
+    ASSERT_THAT(WriteFile(folder_.path() / "file", bytes), IsOk());
+    EXPECT_EQ(absl::crc32c_t(Must(Crc32cOfFile(folder_.path() / "file"))),
+              absl::ComputeCrc32c(bytes));
+  }
 }
 
 TEST_F(StoreTest, ADamagedRecordsWeightsStayUntilAskedFor) {
