@@ -143,9 +143,9 @@ CLI::Option* AddPortableFlag(CLI::App& command, Flags& flags) {
 }
 
 void AddLinkFlags(CLI::App& command, Flags& flags) {
-  CLI::Option* net = command.get_option("NET")->required(false)->description(
+  const CLI::Option* net = command.get_option("NET")->required(false)->description(
       "An ONNX model, a thin one, a folder of them, or a Caffe2 predict net");
-  CLI::Option* model =
+  const CLI::Option* model =
       command.add_option("--model", flags.model, "In place of NET: a model that was transformed")
           ->type_name("ID")
           ->check(Utf8());

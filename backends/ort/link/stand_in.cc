@@ -46,6 +46,29 @@ void CapImport(const std::string& domain, int64_t version, Importer& importer) {
   }
 }
 
+using Types = std::map<std::string_view, const onnx::TypeProto*>;
+
+Types DeclaredTypes(const onnx::GraphProto& graph) {
+  Types types;
+  for (const auto* infos : {&graph.value_info(), &graph.output()}) {
+    for (const onnx::ValueInfoProto& info : *infos) {
+      if (info.type().value_case() != onnx::TypeProto::VALUE_NOT_SET)
+        types[info.name()] = &info.type();
+    }
+  }
+  return types;
+}
+
+std::set<std::string> NamesReadIn(const onnx::GraphProto& graph) {
+  std::set<std::string> read;
+  for (const onnx::ValueInfoProto& output : graph.output()) read.insert(output.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    read.insert(node.input().begin(), node.input().end());
+    for (std::string& name : CapturedNames(node)) read.insert(std::move(name));
+  }
+  return read;
+}
+
 }  // namespace
 
 StandIn::StandIn(const onnx::ModelProto& source) : source_(source), model_(source) {
@@ -113,23 +136,12 @@ void StandIn::CutOutForeignOps() {
 
 void StandIn::ExposeEdges() {
   onnx::GraphProto& graph = *model_.mutable_graph();
-  std::map<std::string_view, const onnx::TypeProto*> types;
-  for (const auto* infos : {&source_.graph().value_info(), &source_.graph().output()}) {
-    for (const onnx::ValueInfoProto& info : *infos) {
-      if (info.type().value_case() != onnx::TypeProto::VALUE_NOT_SET)
-        types[info.name()] = &info.type();
-    }
-  }
+  const Types types = DeclaredTypes(source_.graph());
   std::set<std::string> exposed = {""};
   for (const auto* infos : {&graph.input(), &graph.output()}) {
     for (const onnx::ValueInfoProto& info : *infos) exposed.insert(info.name());
   }
-  std::set<std::string> read;
-  for (const onnx::ValueInfoProto& output : graph.output()) read.insert(output.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    read.insert(node.input().begin(), node.input().end());
-    for (std::string& name : CapturedNames(node)) read.insert(std::move(name));
-  }
+  const std::set<std::string> read = NamesReadIn(graph);
   for (const onnx::NodeProto& node : foreign_) {
     for (const std::string& name : node.output()) {
       exposed.insert(name);

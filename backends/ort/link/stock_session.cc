@@ -109,7 +109,8 @@ absl::StatusOr<Interface> Optimize(const onnx::ModelProto& model, const fs::path
     options.AddConfigEntry("optimization.disable_specified_optimizers", "Pad_Fusion");
   SaveOptimizedInto(folder, /*with_packing=*/!portable, options);
   absl::StatusOr<Interface> opened = Open(model, options);
-  return IsFull(folder) ? absl::ResourceExhaustedError("the disk is full") : opened;
+  if (IsFull(folder)) return absl::ResourceExhaustedError("the disk is full");
+  return opened;
 }
 
 }  // namespace kerf::ort

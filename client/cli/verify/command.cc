@@ -189,9 +189,12 @@ class Verifier {
 
 }  // namespace
 
-absl::Status Verify(const Flags& given) {
-  Flags flags = given;
-  if (flags.link) flags.server.clear();  // A linked model runs here, and so is judged here.
+absl::Status Verify(const Flags& flags) {
+  if (flags.link && !flags.server.empty()) {
+    Flags here = flags;  // A linked model runs here, and so is judged here.
+    here.server.clear();
+    return Verify(here);
+  }
   if (!IsOnnxPath(flags.net) && flags.caffe2_python.empty()) {
     KERF_RETURN_IF_ERROR(EncodingOf(flags.net).status());
     return Invalid(
