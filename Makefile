@@ -15,6 +15,7 @@ ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
 LIBRARIES := $(call environment,libraries,tests/libraries-environment.yml)
+PYTORCH := $(call environment,pytorch,tests/pytorch-environment.yml)
 ZOO := $(call environment,zoo,tests/zoo/environment.yml)
 FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
 
@@ -29,11 +30,11 @@ export KERF_BUILD := $(abspath $(BUILD))
 CONFIGURE = env -u CFLAGS -u CXXFLAGS -u LDFLAGS $(DEV)/bin/cmake --fresh -S . -G Ninja \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH=$(DEV) -DCMAKE_LINKER_TYPE=MOLD \
   -DCMAKE_CXX_COMPILER_LAUNCHER=$(DEV)/bin/ccache
-SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples server tests)
+SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples kernels server tests)
 SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: build product install package wheel demo demo-onnx test test-unit test-e2e test-ort test-link test-tools test-compat \
-  from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
+.PHONY: build product install package wheel demo demo-onnx demo-ranker test test-unit test-e2e test-ort test-link \
+  test-lookups test-tools test-compat from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
   format clean configure
 
 build: configure
@@ -65,11 +66,14 @@ demo: build $(CAFFE2)/.installed
 demo-onnx: build $(ONNX)/.installed
 	$(ONNX)/bin/python examples/minilm_workers.py
 
+demo-ranker: build $(PYTORCH)/.installed
+	$(PYTORCH)/bin/python examples/pytorch_ranker.py
+
 # A suite uses about one core and often waits, so one more runs than there are cores. The longest come first.
 SUITES_AT_ONCE ?= $(shell expr $(JOBS) + 1)
 test: test-unit
 	$(MAKE) --jobs $(SUITES_AT_ONCE) --keep-going --output-sync=target \
-	  test-ort test-e2e test-link test-tools test-fleet test-compat
+	  test-ort test-e2e test-link test-tools test-lookups test-fleet test-compat
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
@@ -84,6 +88,9 @@ test-ort: build $(ONNX)/.installed $(PYPI)/.installed from-apt
 test-link: build $(ONNX)/.installed $(PYPI)/.installed $(LIBRARIES)/.installed from-apt
 	PATH=$$PATH:$(FROM_APT)/bin KERF_PYPI_PYTHON=$(PYPI)/bin/python KERF_LIBRARIES_PYTHON=$(LIBRARIES)/bin/python \
 	  $(ONNX)/bin/python -m pytest tests/link $(PYTEST_ARGS)
+
+test-lookups: build $(PYTORCH)/.installed $(PYPI)/.installed
+	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(PYTORCH)/bin/python -m pytest tests/lookups $(PYTEST_ARGS)
 
 test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed from-apt
 	$(MAKE) --jobs 1 package wheel
@@ -183,6 +190,7 @@ $(ONNX)/.installed: FILE = tests/onnx-environment.yml
 $(TOOLS)/.installed: FILE = tests/tools-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
 $(LIBRARIES)/.installed: FILE = tests/libraries-environment.yml
+$(PYTORCH)/.installed: FILE = tests/pytorch-environment.yml
 $(ZOO)/.installed: FILE = tests/zoo/environment.yml
 $(CACHE)/%/.installed:
 	@test -n "$(CONDA)" || { echo "kerf needs micromamba, mamba or conda on the PATH" >&2; exit 1; }

@@ -39,9 +39,9 @@ ArtifactId ArtifactId::Of(const Digest& fingerprint, int compiler_version) {
   return {fingerprint.hex() + version + "-" + CpuId()};
 }
 
-ArtifactId ArtifactId::OfLinked(const Digest& source, bool portable) {
+ArtifactId ArtifactId::OfLinked(const Digest& source, LinkOptions options) {
   return {source.hex() + "-v" + std::to_string(kCompilerVersion) + "-linked-" +
-          (portable ? "portable" : CpuId())};
+          (options.kernels ? "kernels-" : "") + (options.portable ? "portable" : CpuId())};
 }
 
 int ArtifactId::compiler_version() const {

@@ -8,10 +8,18 @@ namespace kerf {
 
 // Raise it with each change to what kerf makes of a payload or of a model to link, such as a mended
 // guard or another optimizer setting. Artifacts of other versions are then not used.
-inline constexpr int kCompilerVersion = 2;
+inline constexpr int kCompilerVersion = 3;
 
 // Stands for the instruction sets by which backends choose kernels and pack weights.
 const std::string& CpuId();
+
+// What a linked model may depend on.
+struct LinkOptions {
+  // Nothing of the CPU.
+  bool portable = false;
+  // kerf's own kernels, whose library the worker then registers.
+  bool kernels = false;
+};
 
 // An artifact is an executable as files. Its name says all that it depends on.
 struct ArtifactId {
@@ -19,13 +27,13 @@ struct ArtifactId {
   static ArtifactId Of(const Digest& fingerprint, int compiler_version = kCompilerVersion);
 
   // A linked model, for this machine's CPU or for any. Its source's digest is its fingerprint.
-  static ArtifactId OfLinked(const Digest& source, bool portable);
+  static ArtifactId OfLinked(const Digest& source, LinkOptions options);
 
   std::string fingerprint() const { return name.substr(0, Digest::kHexSize); }
   int compiler_version() const;
 
   // "<fingerprint>-<cpu>" for version 1 of the compiler, and then "<fingerprint>-v<version>-<cpu>".
-  // A linked model has "linked-" before its CPU.
+  // A linked model has "linked-" or "linked-kernels-" before its CPU.
   std::string name;
 };
 

@@ -12,11 +12,18 @@ target_compile_definitions(kerf_provider_onnx_layout PRIVATE KERF_ONNX_LAYOUT)
 find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+
+# For the host's ONNX Runtime too.
+add_library(kerf_lookup_op STATIC ort/lookup_op/op.cc)
+target_include_directories(kerf_lookup_op SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(kerf_lookup_op PRIVATE kerf_kernels)
+
 file(GLOB ort_sources CONFIGURE_DEPENDS ort/*.cc ort/link/*.cc)
 list(FILTER ort_sources EXCLUDE REGEX "/provider\\.cc$")
 add_library(kerf_ort STATIC ${ort_sources})
 target_include_directories(kerf_ort SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-target_link_libraries(kerf_ort PUBLIC kerf_backends ONNX::onnx ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY})
+target_link_libraries(kerf_ort PUBLIC kerf_backends ONNX::onnx ONNX::onnx_proto ${ONNXRUNTIME_LIBRARY}
+  PRIVATE kerf_lookup_op)
 
 kerf_onnxifi_library(kerf_ort_backend ort/provider.cc)
 target_link_libraries(kerf_ort_backend PRIVATE kerf_ort kerf_provider)

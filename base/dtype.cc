@@ -61,7 +61,8 @@ std::optional<int64_t> ByteSize(DType dtype, std::span<const int64_t> dims) {
   for (const int64_t dim : dims) {
     if (dim < 0 || __builtin_mul_overflow(size, dim, &size)) return std::nullopt;
   }
-  const int per_byte = std::max(8 / bits, 1);
+  if (bits >= 8) return size;
+  const int per_byte = 8 / bits;
   return (size / per_byte) + (size % per_byte == 0 ? 0 : 1);
 }
 

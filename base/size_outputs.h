@@ -19,6 +19,9 @@ inline constexpr std::string_view kRows = "kerf.rows.";    // [its first dimensi
 inline constexpr std::string_view kCount = "kerf.count.";  // [its number of elements]
 inline constexpr std::string_view kShape = "kerf.shape.";  // All its dimensions.
 
+// An input that is one of Payload::lent, followed by that weight's name.
+inline constexpr std::string_view kLentPrefix = "kerf.table.";
+
 inline std::string Name(std::string_view kind, std::string_view output) {
   return std::string(kind).append(output);
 }

@@ -1,16 +1,21 @@
 # Each benchmark prints its rows of docs/performance.md. To run one: make bench-calls
-CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-release_transforms
+CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-caffe2_rankers bench-release_transforms
 ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-upload bench-release_runs bench-flood
-.PHONY: bench $(CAFFE2_BENCHES) $(ONNX_BENCHES)
+PYTORCH_BENCHES = bench-lookups bench-rankers
+BENCHES = $(CAFFE2_BENCHES) $(ONNX_BENCHES) $(PYTORCH_BENCHES)
+.PHONY: bench $(BENCHES)
 
 bench: build
-	@$(MAKE) --jobs 1 --no-print-directory $(CAFFE2_BENCHES) $(ONNX_BENCHES)
+	@$(MAKE) --jobs 1 --no-print-directory $(BENCHES)
 
 $(CAFFE2_BENCHES): bench-%: build $(CAFFE2)/.installed
 	@PYTHONPATH=tests:tests/e2e $(CAFFE2)/bin/python bench/$*.py
 
 $(ONNX_BENCHES): bench-%: build $(ONNX)/.installed
 	@PYTHONPATH=tests:tests/ort:tests/link $(ONNX)/bin/python bench/$*.py
+
+$(PYTORCH_BENCHES): bench-%: build $(PYTORCH)/.installed $(CAFFE2)/.installed
+	@KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python PYTHONPATH=tests:tests/ort:examples $(PYTORCH)/bin/python bench/$*.py
 
 bench-link: export KERF_LIBRARIES_PYTHON = $(LIBRARIES)/bin/python
 bench-link: $(LIBRARIES)/.installed

@@ -66,6 +66,9 @@ class Sessions:
             session.run(None, feeds)
         return (time.perf_counter() - start) / runs
 
+    def time_each(self, path: str, requests: list[dict[str, Any]]) -> list[float]:
+        return [self.time(path, feeds, 1) for feeds in requests]
+
 
 class Worker(subprocess.Popen[bytes]):
     def __init__(self) -> None:
@@ -87,6 +90,7 @@ class Worker(subprocess.Popen[bytes]):
 
 
 def main() -> None:
+    onnxruntime.set_default_logger_severity(3)
     sessions = Sessions()
     while sys.stdin.buffer.peek():  # type: ignore[union-attr] # It is a BufferedReader.
         method, args = pickle.load(sys.stdin.buffer)

@@ -47,7 +47,7 @@ set_target_properties(kerf_remote_onnxifi PROPERTIES
 # It reaches ONNX Runtime through the table of functions that the host passes, and links none of it.
 kerf_plugin(kerf_ort_ops ${CMAKE_CURRENT_SOURCE_DIR}/ort/exports.map ort/onnxifi_op.cc)
 target_include_directories(kerf_ort_ops SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
-target_link_libraries(kerf_ort_ops PRIVATE kerf_transport)
+target_link_libraries(kerf_ort_ops PRIVATE kerf_lookup_op kerf_transport)
 target_link_options(kerf_ort_ops PRIVATE -static-libstdc++)
 
 kerf_plugin(kerf_python ${CMAKE_CURRENT_SOURCE_DIR}/python/exports.map python/native.cc)

@@ -30,6 +30,8 @@ struct BackendTraits {
   int64_t max_graph_tensors = 4096;
   // If so, what it says of a graph holds for all bounds, and it is not asked again for new ones.
   bool ignores_bounds = false;
+  // If so, it runs the lookups that FuseLookups finds with kerf's kernel.
+  bool fuses_lookups = false;
 };
 
 // What the compiler needs of a backend. Implementations are thread-safe.

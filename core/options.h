@@ -25,6 +25,13 @@ struct Hint {
   bool dtype_assumed = false;
 };
 
+// How an init net's FbGemmPack has made a weight of another, which the workspace still has.
+struct Packing {
+  std::string source;
+  int64_t axis = 1;
+  bool transposed = false;
+};
+
 struct WeightInfo {
   std::string name;
   DType dtype = DType::kFloat32;
@@ -32,6 +39,7 @@ struct WeightInfo {
   std::optional<Digest> digest;
   // The packed elements of a small weight.
   std::optional<std::string> values;
+  std::optional<Packing> packing;
 };
 
 // Bounds for an ONNX model's symbolic dimensions.
@@ -79,6 +87,8 @@ struct TransformOptions {
   bool adjust_batch_ops = false;
   // The service holds the weights that have digests, so the host need not.
   bool hold_weights = false;
+  // The Onnxifi ops take the large tables that the host has as inputs too: see Payload::lent.
+  bool lend_tables = false;
   // Serialized DeviceOptions for the net's inputs and outputs, by blob.
   std::map<std::string, std::string> devices;
   // Return the net with its Declare and Export ops.

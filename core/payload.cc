@@ -43,7 +43,8 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
                  .from_onnx = ids.from_onnx(),
                  .graph = std::move(graph),
                  .held = std::move(held),
-                 .format = ids.format()};
+                 .format = ids.format(),
+                 .lent = {ids.lent().begin(), ids.lent().end()}};
 }
 
 }  // namespace
@@ -71,6 +72,7 @@ std::string Payload::Trailer() const {
   ids.set_affinity(affinity);
   ids.set_ops(ops);
   ids.set_from_onnx(from_onnx);
+  ids.mutable_lent()->Assign(lent.begin(), lent.end());
   for (const auto& [name, digest] : held) {
     payload::v1::HeldWeight& weight = *ids.add_held();
     weight.set_name(name);

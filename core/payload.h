@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -40,6 +41,9 @@ struct Payload {
   // The weights that the service holds, by name. The host passes the others.
   std::map<std::string, Digest> held;
   int format = kFormat;
+  // Large tables that the host passes with each run too, under kLentPrefix and their names. What it
+  // passes only once may go away, so the local library would have to copy them.
+  std::set<std::string> lent;
 };
 
 // Checks a model_id or an affinity key.

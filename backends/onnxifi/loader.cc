@@ -1,11 +1,12 @@
 #include "backends/onnxifi/loader.h"
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_split.h"
 #include "backends/padding.h"
+#include "base/lookup_op.h"
 #include "base/mutex.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -66,11 +67,10 @@ class OnnxifiEngine final : public Engine {
     save_ = library_.Extension<kerfSaveArtifactFunction>(ids_[0], "kerfSaveArtifactFunction");
     load_ = library_.Extension<kerfLoadArtifactFunction>(ids_[0], "kerfLoadArtifactFunction");
     traits_.returns_shapes = run_graph_ != nullptr;
-
-    std::array<char, 256> version{};
-    size_t size = version.size() - 1;
-    library_.onnxGetBackendInfo(ids_[0], ONNXIFI_BACKEND_VERSION, version.data(), &size);
-    version_ = Printable(version.data());
+    version_ = Printable(TextInfo(ONNXIFI_BACKEND_VERSION, 255));
+    const std::vector<std::string> extensions =
+        absl::StrSplit(TextInfo(ONNXIFI_BACKEND_EXTENSIONS, 4095), ' ');
+    traits_.fuses_lookups = std::ranges::count(extensions, lookup_op::kExtension) > 0;
     return absl::OkStatus();
   }
 
@@ -119,6 +119,13 @@ class OnnxifiEngine final : public Engine {
 
  private:
   using ModelUser = std::function<absl::Status(std::string_view model, const Descriptors& weights)>;
+
+  // Empty if the backend does not say.
+  std::string TextInfo(int32_t what, size_t most_bytes) const {
+    std::vector<char> text(most_bytes + 1);
+    library_.onnxGetBackendInfo(ids_[0], what, text.data(), &most_bytes);
+    return text.data();
+  }
 
   // Not before the first graph, since a process that only plans should not take the device.
   absl::Status InitBackend() const {

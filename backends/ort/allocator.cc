@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 
 #include "base/mutex.h"
 
@@ -71,15 +72,24 @@ class LargeBlocks {
 struct Header {
   size_t wanted;
   size_t size;
+  void* start;
 };
+
+// aligned_alloc passes by the C library's cache of small blocks, and takes several times as long.
+void* TakeSmall(size_t size, void*& start) {
+  size_t room = size + kHeader;
+  void* block = start = std::malloc(room);
+  return block == nullptr ? nullptr : std::align(kHeader, size, block, room);
+}
 
 void* Allocate(OrtAllocator* /*self*/, size_t wanted) {
   if (current_limit != nullptr) current_limit->Charge(wanted);
   if (wanted > SIZE_MAX / 2) throw std::bad_alloc();
   size_t size = (wanted + (2 * kHeader) - 1) / kHeader * kHeader;
-  void* block = size < kLarge ? std::aligned_alloc(kHeader, size) : LargeBlocks::Get().Take(size);
+  void* start = nullptr;
+  void* block = size < kLarge ? TakeSmall(size, start) : LargeBlocks::Get().Take(size);
   if (block == nullptr) throw std::bad_alloc();
-  new (block) Header{wanted, size};
+  new (block) Header{wanted, size, start};
   return static_cast<char*>(block) + kHeader;
 }
 
@@ -89,7 +99,7 @@ void Free(OrtAllocator* /*self*/, void* data) {
   const Header header = *static_cast<Header*>(block);
   if (current_limit != nullptr) current_limit->Refund(header.wanted);
   if (header.size < kLarge) {
-    std::free(block);
+    std::free(header.start);
   } else {
     LargeBlocks::Get().Keep(block, header.size);
   }

@@ -8,6 +8,8 @@
 
 #include "backends/ort/session.h"
 #include "base/limits.h"
+#include "base/lookup_op.h"
+#include "base/size_outputs.h"
 #include "core/ir/signature.h"
 #include "core/model.h"
 #include "core/payload.h"
@@ -21,19 +23,32 @@ T OrThrow(absl::StatusOr<T> result, onnxStatus status) {
   return *std::move(result);
 }
 
+// Takes the payload's lent tables as inputs, after its own.
 class CheckedRunnable final : public Runnable {
  public:
-  CheckedRunnable(Signature signature, std::unique_ptr<Runnable> inner)
-      : signature_(std::move(signature)), inner_(std::move(inner)) {}
+  CheckedRunnable(const Payload& payload, std::unique_ptr<Runnable> inner)
+      : signature_(payload.signature()),
+        own_inputs_(signature_.inputs.size()),
+        inner_(std::move(inner)) {
+    for (const Port& weight : signature_.weights) {
+      if (payload.lent.contains(weight.name))
+        signature_.inputs.push_back(
+            {size_outputs::Name(size_outputs::kLentPrefix, weight.name), weight.type});
+    }
+  }
 
   void Run(std::span<const TensorView> inputs, const RunControl& control,
            const OutputSink& sink) override {
-    inner_->Run(OrThrow(signature_.BindInputs(inputs), ONNXIFI_STATUS_MISMATCHING_SHAPE), control,
-                sink);
+    std::vector<TensorView> bound =
+        OrThrow(signature_.BindInputs(inputs), ONNXIFI_STATUS_MISMATCHING_SHAPE);
+    for (TensorView& table : std::span(bound).subspan(own_inputs_))
+      table.name.remove_prefix(size_outputs::kLentPrefix.size());
+    inner_->Run(bound, control, sink);
   }
 
  private:
   Signature signature_;
+  size_t own_inputs_;
   std::unique_ptr<Runnable> inner_;
 };
 
@@ -63,7 +78,8 @@ void SaveArtifact(std::string_view model, std::span<const TensorView> weights, c
 
 Identity Identify() {
   // A net may have been planned for any of a server's backends, and all of those run here.
-  return {"ort", "onnxruntime-" + ort::RuntimeVersion(), "CPU", kMaxBackends};
+  return {"ort", "onnxruntime-" + ort::RuntimeVersion(), "CPU", kMaxBackends,
+          lookup_op::kExtension};
 }
 
 void CheckCompatibility(std::string_view model) { ort::CheckKernels(AsOnnx(model, {}).bytes); }
@@ -80,10 +96,12 @@ std::unique_ptr<Runnable> InitGraph(std::string_view model, std::span<const Tens
     throw Failure(ONNXIFI_STATUS_INVALID_MODEL,
                   "kerfd holds this net's weights, so it needs the remote libonnxifi.so");
   }
-  Signature signature = payload.signature();
-  OrThrow(MatchPorts(signature.weights, weights, "weight"), ONNXIFI_STATUS_MISMATCHING_SHAPE);
-  return std::make_unique<CheckedRunnable>(std::move(signature),
-                                           ort::OpenSession(AsOnnx(model, weights)));
+  std::vector<TensorView> copied = OrThrow(
+      MatchPorts(payload.signature().weights, weights, "weight"), ONNXIFI_STATUS_MISMATCHING_SHAPE);
+  std::erase_if(copied, [&](const TensorView& weight) {
+    return payload.lent.contains(std::string(weight.name));
+  });
+  return std::make_unique<CheckedRunnable>(payload, ort::OpenSession(AsOnnx(model, copied)));
 }
 
 }  // namespace kerf::provider

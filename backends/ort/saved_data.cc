@@ -16,6 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::streamoff kAlignment = 4096;
+// Linux can cache what is written in such pieces as huge pages, and so map it. A lookup in a large
+// table then spends far less time on finding its rows' addresses.
+constexpr int64_t kHugePage = 2 << 20;
 
 void Read(std::ifstream& data, std::string& bytes) {
   Require(data.read(bytes.data(), std::ssize(bytes)).good(), ONNXIFI_STATUS_NO_DEVICE_RESOURCES,
@@ -31,7 +34,7 @@ void MoveRange(const fs::path& from, std::string& offset, const std::string& len
   offset = std::to_string(out.tellp());
   std::string piece;
   for (int64_t left = std::stoll(length); left > 0; left -= std::ssize(piece)) {
-    piece.resize(std::min<int64_t>(left, 1 << 20));
+    piece.resize(std::min<int64_t>(left, kHugePage));
     Read(data, piece);
     out << piece;
   }

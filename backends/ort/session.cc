@@ -4,15 +4,18 @@
 #include <mutex>
 #include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "backends/ort/allocator.h"
 #include "backends/ort/artifact.h"
 #include "backends/ort/errors.h"
 #include "backends/ort/guards.h"
+#include "backends/ort/kernels.h"
 #include "backends/ort/saved_data.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "core/onnx/fuse/lookups.h"
 #include "onnx/onnx_pb.h"
 #include "onnxruntime_cxx_api.h"
 
@@ -73,7 +76,7 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   }
 }
 
-void AddGuardDomain(Ort::SessionOptions& options) {
+void AddOwnOps(Ort::SessionOptions& options) {
   // The first session that has a domain registers it for the process, and fails if another does so
   // at the same time. So a tiny one goes first.
   static std::once_flag registered;
@@ -87,9 +90,11 @@ void AddGuardDomain(Ort::SessionOptions& options) {
     *model.mutable_graph()->add_output() = value;
     Ort::SessionOptions first = OptionsFor(ORT_DISABLE_ALL);
     first.Add(GuardDomain());
+    first.Add(KernelDomain());
     Open(model.SerializeAsString(), first);
   });
   options.Add(GuardDomain());
+  options.Add(KernelDomain());
 }
 
 Ort::Value Borrow(const TensorView& tensor) {
@@ -170,9 +175,12 @@ class Session final : public provider::Runnable {
   std::vector<Ort::Value> Execute(std::span<const TensorView> inputs, const RunControl& control) {
     std::vector<const char*> names;
     std::vector<Ort::Value> values;
-    Ort::RunOptions options;
+    names.reserve(inputs.size());
+    values.reserve(inputs.size());
+    Ort::RunOptions options(nullptr);
     std::optional<Watch> watch;
     if (control.cancelled) {
+      options = Ort::RunOptions();
       watch.emplace([&] {
         if (control.cancelled()) options.SetTerminate();
       });
@@ -196,7 +204,7 @@ class Session final : public provider::Runnable {
   }
 
   Ort::Session session_;
-  std::set<std::string, std::less<>> input_names_;
+  absl::flat_hash_set<std::string> input_names_;
   std::vector<std::string> output_names_;
   std::vector<const char*> output_pointers_;
 };
@@ -211,8 +219,9 @@ onnx::ModelProto Prepare(const Model& model, Ort::SessionOptions& options) {
     if (output.type().has_tensor_type())
       output.mutable_type()->mutable_tensor_type()->clear_shape();
   }
+  FuseLookups(proto);
   AddGuards(proto);
-  AddGuardDomain(options);
+  AddOwnOps(options);
   AddWeights(model.weights, *proto.mutable_graph(), options);
   return proto;
 }
@@ -224,7 +233,7 @@ Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
 
 Ort::Session OpenArtifact(const char* folder, const onnx::ModelProto& model) {
   Ort::SessionOptions options = OptionsFor(IsUnoptimized(model) ? ORT_ENABLE_ALL : ORT_DISABLE_ALL);
-  AddGuardDomain(options);
+  AddOwnOps(options);
   options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
   return Open(model.SerializeAsString(), options);
 }

@@ -68,7 +68,7 @@ std::string BackendInfo(int32_t what) {
     return std::string(reinterpret_cast<const char*>(&value), sizeof(value));
   };
   const Identity identity = Identify();
-  std::string extensions;
+  std::string extensions = identity.extensions;
   for (const auto& [name, function] : Extensions())
     extensions.append(extensions.empty() ? "" : " ").append(name);
   const std::map<int32_t, std::string> all = {

@@ -44,6 +44,8 @@ struct Identity {
   std::string device;
   // How many backend ids to offer. They all behave alike.
   size_t backend_count = 1;
+  // Extensions that are no functions, with spaces between them.
+  std::string extensions;
 };
 
 // The extensions of the same names in abi.h.

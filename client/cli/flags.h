@@ -44,6 +44,7 @@ struct Flags {
 
   std::string model;
   bool portable = false;
+  bool kernels = false;
   bool copy = false;
   std::filesystem::path folder;
 

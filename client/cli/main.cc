@@ -100,7 +100,7 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
       "Offload all partitions, or those that are worth a call")
       ->check(OneOf({"all", "worthwhile"}));
   command.add_flag("--offload-lookups", flags.offload_lookups,
-                   "Offload Caffe2's sparse lookups too");
+                   "Offload Caffe2's sparse ops where that is slower too");
   command.add_flag("--netdef-payloads", flags.netdef_payloads,
                    "Give backends a Caffe2 net's own ops, not ONNX");
   add("--weights-version", flags.weights_version, "TEXT",
@@ -142,6 +142,11 @@ CLI::Option* AddPortableFlag(CLI::App& command, Flags& flags) {
   return command.add_flag("--portable", flags.portable, "Leave out all that depends on the CPU");
 }
 
+CLI::Option* AddKernelsFlag(CLI::App& command, Flags& flags) {
+  return command.add_flag("--kernels", flags.kernels,
+                          "Use kerf's own kernels, for which workers register libkerf_ort_ops.so");
+}
+
 void AddLinkFlags(CLI::App& command, Flags& flags) {
   const CLI::Option* net = command.get_option("NET")->required(false)->description(
       "An ONNX model, a thin one, a folder of them, or a Caffe2 predict net");
@@ -151,6 +156,7 @@ void AddLinkFlags(CLI::App& command, Flags& flags) {
           ->check(Utf8());
   AddOutFlag(command, flags, "OUT", "Where to write the model, .onnx, or the folder");
   AddPortableFlag(command, flags);
+  AddKernelsFlag(command, flags);
   command.add_flag("--copy", flags.copy, "Copy the weights' files, and make no hard links");
   command.parse_complete_callback([&command, net, model] {
     if (net->empty() && model->empty()) throw CLI::RequiredError("NET or --model");
@@ -176,6 +182,7 @@ void AddExplainFlags(CLI::App& command, Flags& flags) {
 void AddVerifyFlags(CLI::App& command, Flags& flags) {
   command.add_flag("--link", flags.link, "Check the linked model, not the transformed net");
   AddPortableFlag(command, flags)->needs("--link");
+  AddKernelsFlag(command, flags)->needs("--link");
   command
       .add_option("--caffe2-python", flags.caffe2_python,
                   "For a Caffe2 net: a Python that has Caffe2")

@@ -119,12 +119,28 @@ absl::StatusOr<std::unique_ptr<OnnxFile>> OnnxFile::Open(const fs::path& path, b
   return file;
 }
 
-absl::Status OnnxFile::TakeOutWeights(onnx::GraphProto& graph) {
+bool OnnxFile::IsRowOfZeros(const onnx::TensorProto& tensor) {
+  constexpr int64_t kMostElements = 4096;
+  const auto& dims = tensor.dims();
+  if (dims.empty() || dims.size() > 2 || (dims.size() == 2 && dims[0] != 1) ||
+      *dims.rbegin() > kMostElements || on_disk_.contains(&tensor))
+    return false;
+  onnx::TensorProto copy = tensor;
+  if (!BringIn(copy).ok()) return false;
+  const absl::StatusOr<Tensor> row = ReadTensor(copy);
+  return row.ok() && row->bytes.find_first_not_of('\0') == std::string::npos;
+}
+
+absl::Status OnnxFile::TakeOutWeights(onnx::GraphProto& graph, bool is_nested) {
   for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
+    if (is_nested && IsRowOfZeros(tensor)) continue;
     const std::string context = "weight " + Quote(tensor.name());
     KERF_RETURN_IF_ERROR(Within(context, TakeOut(tensor)));
   }
-  for (onnx::NodeProto& node : *graph.mutable_node()) KERF_RETURN_IF_ERROR(TakeOutWeights(node));
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    const onnx::TensorProto* value = is_nested ? ConstantValue(node) : nullptr;
+    if (value == nullptr || !IsRowOfZeros(*value)) KERF_RETURN_IF_ERROR(TakeOutWeights(node));
+  }
   return TakeOutSparse(graph);
 }
 
@@ -173,7 +189,8 @@ absl::Status OnnxFile::TakeOutWeights(onnx::NodeProto& node) {
   }
   if (onnx::TensorProto* value = ConstantValue(node))
     return Within("weight " + Quote(node.output(0)), TakeOut(*value));
-  for (onnx::GraphProto* graph : SubgraphsOf(node)) KERF_RETURN_IF_ERROR(TakeOutWeights(*graph));
+  for (onnx::GraphProto* graph : SubgraphsOf(node))
+    KERF_RETURN_IF_ERROR(TakeOutWeights(*graph, /*is_nested=*/true));
   return absl::OkStatus();
 }
 

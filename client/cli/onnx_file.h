@@ -66,7 +66,10 @@ class OnnxFile {
 
   OnnxFile(std::filesystem::path path, bool digests) : path_(std::move(path)), digests_(digests) {}
 
-  absl::Status TakeOutWeights(onnx::GraphProto& graph);
+  // That is what a loop over bags gives for an empty one, and the compiler must see it to fuse the
+  // loop.
+  bool IsRowOfZeros(const onnx::TensorProto& tensor);
+  absl::Status TakeOutWeights(onnx::GraphProto& graph, bool is_nested = false);
   absl::Status TakeOutWeights(onnx::NodeProto& node);
   absl::Status TakeOut(onnx::TensorProto& tensor);
   absl::Status TakeOutSparse(onnx::GraphProto& graph);

@@ -38,6 +38,14 @@ absl::Status AddHints(const Flags& flags, v1::TransformRequest& request) {
   return absl::OkStatus();
 }
 
+void AddPacked(const std::string& name, const Packing& packing, v1::Weight& weight) {
+  weight.set_name(name);
+  weight.set_dtype(Info(DType::kFloat16).name);
+  weight.mutable_packing()->set_source(packing.source);
+  weight.mutable_packing()->set_axis(packing.axis);
+  weight.mutable_packing()->set_transposed(packing.transposed);
+}
+
 // Exported init nets also fill the net's inputs with a placeholder, so a hint outranks a fill.
 absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
   absl::StatusOr<std::vector<caffe2::Fill>> fills = caffe2::ReadFills(job.init_net);
@@ -67,6 +75,10 @@ absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
     if (tensor.bytes.size() <= kMaxInlineBytes && tensor.Integers())
       weight.set_values(tensor.bytes);
     job.weights[name] = std::move(tensor);
+  }
+  for (const auto& [name, packing] : caffe2::ReadPackings(job.init_net)) {
+    if (hinted.contains(name) || !IsValidName(name) || !IsValidName(packing.source)) continue;
+    AddPacked(name, packing, listed.contains(name) ? *listed[name] : *job.request.add_weights());
   }
   return absl::OkStatus();
 }
@@ -218,6 +230,7 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   request.set_offload_lookups(flags.offload_lookups);
   request.set_adjust_batch_ops(flags.adjust_batch == "ops");
   request.set_hold_weights(!flags.out_weights.empty());
+  request.set_lend_tables(true);
   request.set_keep_edge_ops(flags.keep_edge_ops);
   request.set_netdef_payloads(flags.netdef_payloads);
   request.set_debug(!flags.debug.empty());

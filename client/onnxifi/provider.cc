@@ -2,7 +2,10 @@
 
 #include "backends/provider/provider.h"
 
+#include <vector>
+
 #include "base/limits.h"
+#include "base/size_outputs.h"
 #include "client/transport/remote_graph.h"
 #include "client/transport/rpc_error.h"
 
@@ -29,8 +32,13 @@ class Remote final : public Runnable {
 
   void Run(std::span<const TensorView> inputs, const RunControl& /*control*/,
            const OutputSink& sink) override {
+    // kerfd has the tables already.
+    std::vector<TensorView> sent(inputs.begin(), inputs.end());
+    std::erase_if(sent, [](const TensorView& input) {
+      return input.name.starts_with(size_outputs::kLentPrefix);
+    });
     try {
-      graph_.Run(inputs, sink);
+      graph_.Run(sent, sink);
     } catch (const transport::RpcError& error) {
       throw FailureOf(error);
     }

@@ -1,12 +1,15 @@
-// libkerf_ort_ops.so: the Onnxifi op for ONNX Runtime. Its graph lives in the kerfd at
-// the session's "kerf.server" entry, or else at $KERF_SERVER.
+// libkerf_ort_ops.so: kerf's kernels and the Onnxifi op for ONNX Runtime. That op's graph lives in
+// the kerfd at the session's "kerf.server" entry, or else at $KERF_SERVER.
 
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 
+#include "backends/ort/lookup_op/op.h"
+#include "base/lookup_op.h"
 #include "base/onnx_op.h"
 #include "base/text.h"
 #include "client/transport/remote_graph.h"
@@ -135,13 +138,17 @@ extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApi
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "kerf needs ONNX Runtime 1.24 or later");
   [[maybe_unused]] static const bool kInitialized = (Ort::InitApi(api), true);
   return kerf::Guard([&] {
-    // Sessions point to both for as long as they live, which may be past the exit handlers.
-    static const OrtCustomOp kOp = kerf::DefineOp();
-    static const Ort::CustomOpDomain* const kDomain = [] {
-      auto* domain = new Ort::CustomOpDomain(kerf::onnx_op::kDomain);
-      domain->Add(&kOp);
+    // Sessions point to these for as long as they live, which may be past the exit handlers.
+    const auto domain_of = [](const char* name, const OrtCustomOp* op) {
+      auto* domain = new Ort::CustomOpDomain(name);
+      domain->Add(op);
       return domain;
-    }();
-    Ort::UnownedSessionOptions(options).Add(*kDomain);
+    };
+    static const OrtCustomOp kOp = kerf::DefineOp();
+    static const std::array kDomains = {
+        domain_of(kerf::onnx_op::kDomain, &kOp),
+        domain_of(kerf::lookup_op::kDomain, kerf::ort::PooledLookupOp(*api))};
+    for (const Ort::CustomOpDomain* domain : kDomains)
+      Ort::UnownedSessionOptions(options).Add(*domain);
   });
 }

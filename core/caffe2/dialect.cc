@@ -1,5 +1,7 @@
 #include "core/caffe2/dialect.h"
 
+#include <algorithm>
+
 #include "core/caffe2/ops/op_def.h"
 
 namespace kerf {
@@ -9,6 +11,13 @@ using caffe2_ops::FindOp;
 using caffe2_ops::OpDef;
 using caffe2_ops::OpError;
 
+// max_seq_size is 1 unless the caller gives it, which a net whose lookups ran on the host never
+// needed.
+bool IsListWithoutBound(const Value& value) {
+  return value.type && value.type->dims.size() == 1 &&
+         value.type->dims[0].kind() == DimKind::kSeq && value.type->dims[0].bound() == 1;
+}
+
 class Caffe2Ops final : public Dialect {
  public:
   ModelFormat format() const override { return ModelFormat::kNetDef; }
@@ -17,12 +26,22 @@ class Caffe2Ops final : public Dialect {
   bool allocates_at_bounds() const override { return true; }
   bool folds_constants() const override { return false; }
 
-  std::string WhyOnHost(const Node& node, bool offload_lookups) const override {
+  std::string WhyOnHost(const Graph& graph, const Node& node, bool offload_lookups) const override {
     const OpDef* def = FindOp(node);
     if (def == nullptr || !def->lower) return "kerf has no lowering for this op type";
-    if (def->is_lookup && !offload_lookups)
-      return "sparse lookups are faster in Caffe2; --offload-lookups moves them all the same";
+    if (offload_lookups || def->offload == Offload::kAlways) return "";
+    if (def->offload == Offload::kOnRequest)
+      return "this sparse op is faster in Caffe2; --offload-lookups moves it all the same";
+    const auto lacks_bound = [&](ValueId id) { return IsListWithoutBound(graph.value(id)); };
+    if (std::ranges::any_of(node.inputs, lacks_bound) ||
+        std::ranges::any_of(node.outputs, lacks_bound))
+      return "its list has no bound; give the most indices of a batch with --max-seq";
     return "";
+  }
+
+  Offload OffloadOf(const Node& node) const override {
+    const OpDef* def = FindOp(node);
+    return def == nullptr ? Offload::kAlways : def->offload;
   }
 
   Dim ProductsOf(const Graph& graph, const Node& node) const override {

@@ -43,6 +43,7 @@ class Exporter {
     value_in_.reserve(graph.values().size());
     for (const ValueId id : graph.inputs()) Store(id, graph.value(id).name);
     for (const ValueId id : graph.weights()) Store(id, graph.value(id).name);
+    for (const Hint& hint : options.spec.inputs) hinted_.insert(hint.name);
     for (const ValueId id : graph.outputs()) ++reads_left_[id];
     for (const Step& step : plan.steps) {
       for (const ValueId id : step.partition ? plan.partitions[step.index].lowered.inputs
@@ -79,7 +80,7 @@ class Exporter {
     // Nets that share a workspace must not share their scratch blobs.
     writer_.BeginGroup(partition.net_pos, source_.op(graph_.node(partition.nodes[0]).position));
     Wiring wiring;
-    for (const ValueId id : lowered.inputs) wiring.inputs.push_back(blob_of_[id]);
+    for (const ValueId id : lowered.inputs) wiring.inputs.push_back(BlobToPass(id));
     // The inputs still count as needed here, since Onnxifi cannot work in place.
     for (const ValueId id : lowered.outputs) wiring.outputs.push_back(Settle(id));
     if (options_.adjust_batch_ops) {
@@ -92,6 +93,20 @@ class Exporter {
     for (const ValueId id : lowered.outputs) AppendCollapse(id);
     for (const ValueId id : lowered.inputs) --reads_left_[id];
     for (const ValueId id : partition.constants) AppendFill(id);
+  }
+
+  // Lookups take int32 or int64, and only a hint says which a list is. Without one kerf has assumed
+  // int64.
+  std::string BlobToPass(ValueId id) {
+    const Value& value = graph_.value(id);
+    const TensorType& type = graph_.type(id);
+    if (value.role != Value::Role::kInput || hinted_.contains(value.name) ||
+        type.dtype != DType::kInt64 || type.dims.size() != 1 ||
+        type.dims[0].kind() != DimKind::kSeq)
+      return blob_of_[id];
+    std::string wide = writer_.Scratch(value.name + "_int64");
+    AddArgument(writer_.Append("Cast", {blob_of_[id]}, {wide}), "to", int64_t{TensorProto::INT64});
+    return wide;
   }
 
   void AppendCollapse(ValueId id) {
@@ -172,6 +187,7 @@ class Exporter {
   std::vector<std::string> blob_of_;
   std::vector<int> reads_left_;
   absl::flat_hash_map<std::string, ValueId> value_in_;
+  absl::flat_hash_set<std::string_view> hinted_;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "core/caffe2/arguments.h"
 #include "core/caffe2/ops/op_def.h"
+#include "core/caffe2/ops/packed.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -148,6 +149,7 @@ class Importer {
     if (const absl::Status status = ImportArguments(op, node.attrs); !status.ok()) {
       node.pinned = status.message();
     }
+    if (caffe2_ops::IsPackedFC(node)) ReadUnpacked(node);
     if (!op.control_input().empty()) node.pinned = "it has control inputs";
     if (captures.has_nets) node.pinned = "it runs nets of its own";
     KERF_RETURN_IF_ERROR(ImportBodies(op, node));
@@ -167,6 +169,21 @@ class Importer {
       current_[outputs[i]] = added.outputs[i];
     }
     return absl::OkStatus();
+  }
+
+  // A packed weight is no tensor, so a backend gets the one that it was made of.
+  void ReadUnpacked(Node& fc) {
+    if (fc.inputs.size() < 2 || graph_.value(fc.inputs[1]).role != Value::Role::kWeight) return;
+    const std::optional<Packing>& packing = weights_.at(graph_.value(fc.inputs[1]).name)->packing;
+    if (!packing) return;
+    if (!weights_.contains(packing->source) || written_.contains(packing->source)) {
+      fc.pinned =
+          absl::StrCat(Quote(packing->source), ", which its weight is packed from, is no weight");
+      return;
+    }
+    fc.inputs[1] = *Read(packing->source);
+    fc.attrs["axis_w"] = packing->axis;
+    fc.attrs[std::string(caffe2_ops::kTransposedArgument)] = packing->transposed ? 1 : 0;
   }
 
   void AddCaptures(const OperatorDef& op, const Captures& captures, Node& node, Names& outputs) {

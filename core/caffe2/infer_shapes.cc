@@ -9,6 +9,7 @@
 #include "core/caffe2/infer_bodies.h"
 #include "core/caffe2/input_types.h"
 #include "core/caffe2/ops/op_def.h"
+#include "core/caffe2/ops/packed.h"
 
 namespace kerf {
 namespace {
@@ -125,7 +126,8 @@ class Inference {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
       const caffe2_ops::OpDef* def = caffe2_ops::FindOp(node);
-      if (def == nullptr || !def->lower || def->is_lookup || blocked_[id] || !node.pinned.empty())
+      if (def == nullptr || !def->lower || def->offload != Offload::kAlways ||
+          caffe2_ops::IsPackedFC(node) || blocked_[id] || !node.pinned.empty())
         continue;
       for (const ValueId input : node.inputs) {
         const Value& value = graph_.value(input);

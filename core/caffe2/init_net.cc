@@ -9,6 +9,7 @@
 #include "core/caffe2/arguments.h"
 #include "core/caffe2/ops/fill.h"
 #include "core/caffe2/ops/op_def.h"
+#include "core/caffe2/ops/packed.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -78,7 +79,7 @@ absl::StatusOr<std::vector<Fill>> Evaluate(const OperatorDef& def,
   KERF_RETURN_IF_ERROR(ImportArguments(def, parsed.attrs));
   const Node& node = graph.AddNode(std::move(parsed), {def.output().begin(), def.output().end()});
   const caffe2_ops::OpDef* rule = caffe2_ops::FindOp(node);
-  if (rule == nullptr) return fills;
+  if (rule == nullptr || caffe2_ops::IsPacking(node.op)) return fills;
   try {
     const caffe2_ops::Op op(graph, node);
     for (const caffe2_ops::Result& result : caffe2_ops::Infer(*rule, op)) {
@@ -125,6 +126,23 @@ absl::StatusOr<std::vector<Fill>> ReadFills(const NetDef& init_net) {
   fills.reserve(by_name.size());
   for (auto& [name, fill] : by_name) fills.push_back(std::move(fill));
   return fills;
+}
+
+std::map<std::string, Packing> ReadPackings(const NetDef& init_net) {
+  std::map<std::string, Packing> packings;
+  std::set<std::string_view> written_later;
+  for (const OperatorDef& op : std::views::reverse(init_net.op())) {
+    if (!NestedNets(op).empty()) break;  // It may write any blob.
+    const bool is_last_write = op.output_size() == 1 && !written_later.contains(op.output(0));
+    written_later.insert(op.output().begin(), op.output().end());
+    if (!caffe2_ops::IsPacking(op.type()) || !is_last_write || op.input_size() != 1 ||
+        written_later.contains(op.input(0)))
+      continue;
+    const auto axis = std::ranges::find(op.arg(), "axis_w", &Argument::name);
+    packings[op.output(0)] = {op.input(0), axis == op.arg().end() ? 1 : axis->i(),
+                              op.type() == "FbGemmPackTranspose"};
+  }
+  return packings;
 }
 
 std::set<std::string> BlobsNeededBy(const NetDef& net) {

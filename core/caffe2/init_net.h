@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/ir/tensor.h"
+#include "core/options.h"
 
 namespace kerf::caffe2 {
 
@@ -23,6 +25,10 @@ struct Fill {
 
 // The blobs whose types the init net shows, in the order of their names.
 absl::StatusOr<std::vector<Fill>> ReadFills(const NetDef& init_net);
+
+// The blobs that the init net packs for FbFCPacked and whose sources it leaves as they are, by
+// name. ReadFills has no packed blob.
+std::map<std::string, Packing> ReadPackings(const NetDef& init_net);
 
 // All that a net may take from the workspace: what its ops and their nets read, the initializers of
 // its Onnxifi ops, and its outputs.

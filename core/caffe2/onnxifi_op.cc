@@ -96,13 +96,19 @@ void AppendOnnxifiOp(const Partition& partition, const Wiring& wiring, NetWriter
   Strings initializers = NamesOf(signature.weights);
   std::erase_if(initializers,
                 [&](const std::string& name) { return partition.held.contains(name); });
-  OperatorDef& op = net.Append("Onnxifi", wiring.inputs, {});
+  Strings blobs = wiring.inputs;
+  Strings input_names = NamesOf(signature.inputs);
+  for (const std::string& table : partition.lent) {
+    blobs.push_back(table);
+    input_names.push_back(size_outputs::Name(size_outputs::kLentPrefix, table));
+  }
+  OperatorDef& op = net.Append("Onnxifi", blobs, {});
   AddArgument(op, "model_id", partition.model_id);
   AddArgument(op, "net_pos", partition.net_pos);
   AddArgument(op, "backend_id", int64_t{partition.backend});
   AddArgument(op, "use_onnx", int64_t{FormatOf(graph) == ModelFormat::kOnnx ? 1 : 0});
   AddArgument(op, "onnx_model", partition.payload);
-  AddArgument(op, "input_names", NamesOf(signature.inputs));
+  AddArgument(op, "input_names", input_names);
   AddArgument(op, "initializers", initializers);
   OutputWriter outputs(op, net);
   for (size_t i = 0; i < signature.outputs.size(); ++i) {

@@ -12,6 +12,7 @@
 #include "core/caffe2/netdef_io.h"
 #include "core/caffe2/onnxifi_op.h"
 #include "core/caffe2/ops/op_def.h"
+#include "core/caffe2/ops/packed.h"
 #include "core/passes/check_limits.h"
 #include "kerf/caffe2/netdef.pb.h"
 
@@ -96,6 +97,8 @@ class NetDefSource final : public Source {
     const auto collapse = collapses_.find(static_cast<ValueId>(&value - graph_->values().data()));
     if (collapse != collapses_.end() && (direction == Direction::kIn || !collapse->second))
       return Unsupported("Caffe2's Reshape of an empty tensor gives it another shape");
+    if (value.producer != kNoNode && caffe2_ops::IsPacking(graph_->node(value.producer).op))
+      return Unsupported("in Caffe2 it is no tensor");
     return value.type ? caffe2::CheckCrossesEdge(*value.type, direction) : absl::OkStatus();
   }
 

@@ -10,6 +10,15 @@
 
 namespace kerf {
 
+// When an op is offloaded, unless the caller asks for all lookups. For each but the first, the host
+// is faster otherwise.
+enum class Offload : uint8_t {
+  kAlways,
+  kWithOthers,  // In a partition that has an op of the first kind.
+  kWithKernel,  // The same, on a backend that fuses lookups.
+  kOnRequest,
+};
+
 // All that the passes need to know of one format's ops, so that they know no format themselves.
 class Dialect {
  public:
@@ -27,8 +36,10 @@ class Dialect {
   // Whether it computes ops on weights alone only once.
   virtual bool folds_constants() const = 0;
 
-  // Why no backend is asked about an op of this type. Empty if they are.
-  virtual std::string WhyOnHost(const Node& node, bool offload_lookups) const = 0;
+  // Why no backend is asked about the op. Empty if they are.
+  virtual std::string WhyOnHost(const Graph& graph, const Node& node,
+                                bool offload_lookups) const = 0;
+  virtual Offload OffloadOf(const Node& node) const = 0;
   // For an op that does much more than move its data: how many products it computes, or as many as
   // would take its time. Otherwise 0.
   virtual Dim ProductsOf(const Graph& graph, const Node& node) const = 0;

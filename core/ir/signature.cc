@@ -45,7 +45,7 @@ struct Observation {
   int64_t size;
   std::string_view tensor;
 };
-using Observations = absl::flat_hash_map<std::string, Observation>;
+using Observations = absl::flat_hash_map<std::string_view, Observation>;
 
 Dim Evaluate(const Dim& dim, const Observations& seen) {
   return dim.Substitute([&](const Symbol& symbol) {
@@ -61,7 +61,7 @@ bool IsSolvable(const Dim& dim) {
 
 absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
                                           std::span<const TensorView> tensors) {
-  Observations seen;
+  Observations seen(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
     for (size_t axis = 0; axis < ports[i].type.dims.size(); ++axis) {
       const Dim& dim = ports[i].type.dims[axis];
@@ -89,7 +89,7 @@ absl::StatusOr<Observations> SolveSymbols(std::span<const Port> ports,
 absl::StatusOr<std::vector<TensorView>> Match(std::span<const Port> ports,
                                               std::span<const TensorView> given,
                                               std::string_view role, bool scalars_take_any_shape) {
-  absl::flat_hash_map<std::string_view, const TensorView*> unmatched;
+  absl::flat_hash_map<std::string_view, const TensorView*> unmatched(given.size());
   for (const TensorView& tensor : given) {
     if (!unmatched.try_emplace(tensor.name, &tensor).second) {
       return Invalid("%s %s is given twice", role, Quote(tensor.name));
@@ -104,7 +104,7 @@ absl::StatusOr<std::vector<TensorView>> Match(std::span<const Port> ports,
     matched.push_back(*entry.mapped());
   }
   for (const TensorView& tensor : given) {
-    if (unmatched.contains(tensor.name)) {
+    if (!unmatched.empty() && unmatched.contains(tensor.name)) {
       return Invalid("the graph has no %s %s", role, Quote(tensor.name));
     }
   }

@@ -25,9 +25,12 @@ class OnnxOps final : public Dialect {
   bool allocates_at_bounds() const override { return false; }
   bool folds_constants() const override { return true; }
 
-  std::string WhyOnHost(const Node& /*node*/, bool /*offload_lookups*/) const override {
+  std::string WhyOnHost(const Graph& /*graph*/, const Node& /*node*/,
+                        bool /*offload_lookups*/) const override {
     return "";
   }
+
+  Offload OffloadOf(const Node& /*node*/) const override { return Offload::kAlways; }
 
   Dim ProductsOf(const Graph& graph, const Node& node) const override {
     return onnx_ops::ProductsOf(graph, node);

@@ -55,7 +55,8 @@ int CountPartitions(const Graph& graph, const Placement& placement) {
 
 // Whether the node is likely to be offloaded once the ops that are in `supposed` have shapes.
 bool OnlyLacksShapes(const Graph& graph, const Node& node, const Placement& supposed) {
-  const bool has_lowering = DialectOf(graph).WhyOnHost(node, /*offload_lookups=*/true).empty();
+  const bool has_lowering =
+      DialectOf(graph).WhyOnHost(graph, node, /*offload_lookups=*/true).empty();
   if (!node.pinned.empty() || !has_lowering) return false;
   bool lacks = false;
   for (const ValueId id : node.reads()) {

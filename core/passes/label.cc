@@ -18,6 +18,29 @@ std::string FormatRanges(const std::vector<int>& ascending) {
   return text;
 }
 
+// Each input costs a run some time, so small tables are copied. So are those that another kind of
+// op reads, which a backend may want to pack.
+std::set<std::string> TablesToLend(const Graph& source, const Partition& partition) {
+  constexpr int64_t kLeastBytes = 1 << 20;
+  std::map<ValueId, bool> only_looked_up;
+  for (const NodeId id : partition.nodes) {
+    const Node& node = source.node(id);
+    const bool is_lookup = DialectOf(source).OffloadOf(node) == Offload::kWithKernel;
+    for (const ValueId input : node.reads()) {
+      if (source.value(input).role == Value::Role::kWeight)
+        only_looked_up.try_emplace(input, true).first->second &= is_lookup;
+    }
+  }
+  std::set<std::string> lent;
+  for (const ValueId id : partition.lowered.weights) {
+    const std::string& name = source.value(id).name;
+    if (only_looked_up[id] && source.type(id).MaxBytes() >= kLeastBytes &&
+        !partition.held.contains(name))
+      lent.insert(name);
+  }
+  return lent;
+}
+
 }  // namespace
 
 WeightDigests::WeightDigests(std::span<const WeightInfo> weights) {
@@ -65,6 +88,8 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
     digests.HashInto(graph, hasher);
     if (options.hold_weights || DialectOf(source).needs_held_weights())
       partition.held = digests.KnownOf(graph);
+    if (options.lend_tables) partition.lent = TablesToLend(source, partition);
+    for (const std::string& name : partition.lent) hasher.Field(name);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
     partition.payload =
@@ -77,7 +102,8 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
                 .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
                 .held = partition.held,
                 .format = partition.held_attributes.empty() ? Payload::kFormat
-                                                            : Payload::kFormatWithHeldAttributes}
+                                                            : Payload::kFormatWithHeldAttributes,
+                .lent = partition.lent}
             .Trailer();
   }
 }

@@ -20,7 +20,8 @@ std::string WhyNotOffloadable(const Graph& graph, NodeId id, const PlacementRule
   if (rules.blocked[id]) return "it is on the blocklist";
   if (!node.pinned.empty()) return node.pinned;
   if (!rules.gaps.of_node[id].empty()) return rules.gaps.of_node[id];
-  if (std::string why = DialectOf(graph).WhyOnHost(node, rules.offload_lookups); !why.empty())
+  if (std::string why = DialectOf(graph).WhyOnHost(graph, node, rules.offload_lookups);
+      !why.empty())
     return why;
   for (const ValueId output : node.outputs) {
     const Value& value = graph.value(output);
@@ -54,7 +55,7 @@ absl::Status CheckTraits(const Graph& graph, const Node& node, std::span<const V
 }
 
 absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> reads, int backend,
-                        const Oracle& oracle) {
+                        const PlacementRules& rules, const Oracle& oracle) {
   const Node& node = graph.node(id);
   std::vector<ValueId> results = node.outputs;
   std::erase_if(results, [&](ValueId value) { return reads[value] == 0; });
@@ -64,6 +65,12 @@ absl::Status TryBackend(const Graph& graph, NodeId id, std::span<const int> read
   }
   const BackendTraits& traits = oracle.traits(backend);
   KERF_RETURN_IF_ERROR(oracle.Attribute(backend, CheckTraits(graph, node, results, traits)));
+  if (!rules.offload_lookups && !traits.fuses_lookups &&
+      DialectOf(graph).OffloadOf(node) == Offload::kWithKernel) {
+    return oracle.Attribute(backend,
+                            Unsupported("it has no kernel for lookups, so Caffe2's is "
+                                        "faster; --offload-lookups moves them all the same"));
+  }
   return oracle.AskOp(backend, graph, id, results);
 }
 
@@ -71,7 +78,7 @@ absl::StatusOr<Place> AskBackends(const Graph& graph, NodeId id, std::span<const
                                   const PlacementRules& rules, const Oracle& oracle) {
   Place place;
   for (const int backend : rules.backends) {
-    absl::Status answer = TryBackend(graph, id, reads, backend, oracle);
+    absl::Status answer = TryBackend(graph, id, reads, backend, rules, oracle);
     if (answer.ok()) return Place{.backend = backend};
     if (!absl::IsUnimplemented(answer)) return answer;
     if (place.reason == answer.message()) continue;
@@ -89,7 +96,7 @@ absl::Status Unite(const Graph& graph, const Group& group, std::span<const int> 
   for (const int backend : rules.backends) {
     absl::Status answer;
     for (size_t i = 0; answer.ok() && i < group.nodes.size(); ++i)
-      answer = TryBackend(graph, group.nodes[i], reads, backend, oracle);
+      answer = TryBackend(graph, group.nodes[i], reads, backend, rules, oracle);
     if (absl::IsUnimplemented(answer)) continue;
     KERF_RETURN_IF_ERROR(answer);
     place = {.backend = backend};

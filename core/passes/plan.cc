@@ -1,5 +1,7 @@
 #include "core/passes/plan.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
@@ -20,6 +22,7 @@ class Planner {
       : graph_(graph),
         min_ops_(options.min_ops),
         only_worthwhile_(options.only_worthwhile),
+        offload_lookups_(options.offload_lookups),
         run_bytes_(options.limits.run_bytes),
         groups_(groups),
         edges_(graph, edge_rule, groups),
@@ -180,6 +183,12 @@ class Planner {
                                          : "its results are constants";
     if (std::ssize(partition.nodes) < min_ops_)
       return absl::StrCat("its partition has fewer than ", min_ops_, " ops");
+    const auto earns_call = [&](NodeId id) {
+      return DialectOf(graph_).OffloadOf(graph_.node(id)) == Offload::kAlways;
+    };
+    if (!offload_lookups_ && std::ranges::none_of(partition.nodes, earns_call))
+      return "a call for sparse ops alone is slower than Caffe2; --offload-lookups makes it all "
+             "the same";
     if (only_worthwhile_ && !partition.estimate.is_worthwhile())
       return "its partition is not worthwhile: " + partition.estimate.WhyNotWorthwhile();
     return "";
@@ -205,6 +214,7 @@ class Planner {
   const Graph& graph_;
   int64_t min_ops_;
   bool only_worthwhile_;
+  bool offload_lookups_;
   int64_t run_bytes_;
   std::span<const Group> groups_;
   Edges edges_;

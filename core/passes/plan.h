@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ struct Partition {
   std::string payload;
   // The weights that the service holds, by name.
   std::map<std::string, Digest> held;
+  // As in Payload.
+  std::set<std::string> lent;
 
   // Why it is not part of the partition before it. Empty for the first.
   std::string cut_reason;

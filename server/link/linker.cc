@@ -20,7 +20,8 @@ absl::StatusOr<Manifest> Linker::Compile(const Job& job, const Store& store,
   worker::v1::Request::Link& call = *request.mutable_link();
   call.set_model(job.model);
   call.set_weights(std::filesystem::absolute(job.weights).string());
-  call.set_portable(job.portable);
+  call.set_portable(job.options.portable);
+  call.set_kernels(job.options.kernels);
   call.set_folder(std::filesystem::absolute(folder->path()).string());
   const absl::Status linked = pool_.Call(request, cancelled).status();
   if (!linked.ok()) {

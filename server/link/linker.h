@@ -19,7 +19,7 @@ class Linker {
     // An ONNX model, and the folder that has its marked weights under their digests.
     const std::string& model;
     std::filesystem::path weights;
-    bool portable = false;
+    LinkOptions options;
   };
 
   explicit Linker(const ServerLimits& limits);

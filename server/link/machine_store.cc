@@ -77,7 +77,7 @@ absl::StatusOr<bool> MachineStore::Use(
 }
 
 absl::Status MachineStore::Compile(const ArtifactId& id, const std::string& model,
-                                   const Weights& weights, bool portable) {
+                                   const Weights& weights, LinkOptions options) {
   const Store& store = state_->store;
   KERF_ASSIGN_OR_RETURN(const auto folder, ScratchFolder::Create(store.volume().scratch()));
   std::vector<Digest> all(weights.lent.begin(), weights.lent.end());
@@ -87,7 +87,7 @@ absl::Status MachineStore::Compile(const ArtifactId& id, const std::string& mode
     return weights.lent.contains(digest) ? weights.provide(digest, file)
                                          : Pin(store, digest, file, weights.provide);
   }));
-  return state_->linker.Compile({id, model, folder->path(), portable}, store).status();
+  return state_->linker.Compile({id, model, folder->path(), options}, store).status();
 }
 
 absl::Status MachineStore::Install(const ArtifactId& id, const Manifest& manifest,

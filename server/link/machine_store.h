@@ -43,7 +43,7 @@ class MachineStore {
 
   // `model` is an ONNX model whose weights are marked by their digests.
   absl::Status Compile(const ArtifactId& id, const std::string& model, const Weights& weights,
-                       bool portable);
+                       LinkOptions options);
   // Calls `provide`, from several threads, for the parts that the store lacks.
   absl::Status Install(const ArtifactId& id, const Manifest& manifest, const Provide& provide);
 

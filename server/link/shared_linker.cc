@@ -40,7 +40,7 @@ absl::Status ProvideWeights(const SharedLinker::Job& job, std::span<const Digest
 }  // namespace
 
 absl::StatusOr<Manifest> SharedLinker::Obtain(const Job& job, const Cancelled& cancelled) {
-  const ArtifactId id = ArtifactId::OfLinked(job.source, job.portable);
+  const ArtifactId id = ArtifactId::OfLinked(job.source, job.options);
   absl::StatusOr<Manifest> found = FindOnDisk(job.store, id);
   if (!absl::IsNotFound(found.status())) return found;
   const std::pair key(job.tenant, id.name);
@@ -72,7 +72,7 @@ absl::StatusOr<Manifest> SharedLinker::FetchOrCompile(const Job& job, const Arti
   KERF_ASSIGN_OR_RETURN(const MarkedModel model, job.read_source());
   KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, compiler_.TakeTurn(job.tenant, cancelled));
   KERF_RETURN_IF_ERROR(ProvideWeights(job, model.weights));
-  const Linker::Job compile{id, model.bytes, job.store.Folder(Store::kWeights), job.portable};
+  const Linker::Job compile{id, model.bytes, job.store.Folder(Store::kWeights), job.options};
   KERF_ASSIGN_OR_RETURN(Manifest manifest, Linker(limits_).Compile(compile, job.store, cancelled));
   metrics_.CountCompile("link");
   Log("linked", {{"model", job.model_id},

@@ -22,7 +22,7 @@ class SharedLinker {
  public:
   struct Job {
     const Digest& source;
-    bool portable;
+    LinkOptions options;
     const std::string& model_id;
     const Store& store;
     const std::string& tenant;

@@ -46,6 +46,8 @@ absl::StatusOr<WeightInfo> DecodeWeight(const v1::Weight& weight) {
   WeightInfo info{.name = weight.name(), .dims = {weight.dims().begin(), weight.dims().end()}};
   KERF_ASSIGN_OR_RETURN(info.dtype, DecodeDType(weight.dtype(), weight.name()));
   if (weight.has_values()) info.values = weight.values();
+  if (const v1::Weight::Packing& packing = weight.packing(); weight.has_packing())
+    info.packing = {packing.source(), packing.axis(), packing.transposed()};
   if (!weight.sha256().empty()) {
     KERF_ASSIGN_OR_RETURN(info.digest, DecodeDigest(weight.sha256()));
   }
@@ -72,6 +74,7 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   options.offload_lookups = request.offload_lookups();
   options.adjust_batch_ops = request.adjust_batch_ops();
   options.hold_weights = request.hold_weights();
+  options.lend_tables = request.lend_tables();
   options.devices.insert(request.devices().begin(), request.devices().end());
   options.keep_edge_ops = request.keep_edge_ops();
   options.netdef_payloads = request.netdef_payloads();

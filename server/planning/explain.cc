@@ -1,6 +1,7 @@
 #include "server/planning/explain.h"
 
 #include "base/text.h"
+#include "core/onnx/fuse/lookups.h"
 #include "core/onnx/ops/required_sizes.h"
 #include "core/passes/explain.h"
 #include "kerf/v1/compiler.pb.h"
@@ -100,6 +101,23 @@ void ReportExplanation(const Transformed& result, v1::Report& report) {
   EncodeConstantOps(result.analysis, report);
   EncodeGraph(result, explanation);
   EncodeRequiredSizes(graph, explanation);
+}
+
+void ReportLookups(const Transformed& result, std::span<const Backend* const> backends,
+                   v1::Report& report) {
+  for (size_t position = 0; position < result.plan.partitions.size(); ++position) {
+    const Partition& partition = result.plan.partitions[position];
+    if (!backends[partition.backend]->traits().fuses_lookups) continue;
+    for (const FusedLookup& lookup : LookupsIn(partition.lowered.graph)) {
+      v1::Explanation::Lookup& out = *report.mutable_explanation()->add_lookups();
+      out.set_partition(static_cast<int>(position));
+      out.set_pooling(lookup.Describe());
+      out.set_result(lookup.result);
+      out.set_table(lookup.table);
+      out.set_indices(lookup.indices);
+      if (lookup.form.bags != lookup_op::Bags::kLengths) out.set_offsets(lookup.bags);
+    }
+  }
 }
 
 }  // namespace kerf::planning

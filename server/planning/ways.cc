@@ -67,10 +67,12 @@ std::string WhyNotThin(const Transformed& result) {
 }
 
 std::string AsLinked(const Transformed& result, const v1::Report& report) {
+  const std::string run =
+      report.explanation().lookups().empty() ? "; run 'kerf link'" : "; run 'kerf link --kernels'";
   if (result.analysis.graph.is_onnx())
-    return "ONNX Runtime shares its weights with no call and no daemon; run 'kerf link'";
+    return "ONNX Runtime shares its weights with no call and no daemon" + run;
   return IsAllOffloaded(report)
-             ? "workers that move to ONNX Runtime need no call and no daemon; run 'kerf link'"
+             ? "workers that move to ONNX Runtime need no call and no daemon" + run
              : "only if the host's ops have an ONNX form, which 'kerf link' checks";
 }
 

@@ -82,11 +82,12 @@ absl::Status Link(const Call& call, const v1::LinkRequest& request, v1::LinkResp
     response.set_onnx_model(std::move(model.bytes));
     return absl::OkStatus();
   }
+  const LinkOptions options{request.portable(), request.kernels()};
   KERF_ASSIGN_OR_RETURN(
       const Manifest manifest,
-      call.service.linker().Obtain({source, request.portable(), record->model_id,
-                                    call.tenant.store(), call.tenant.name(), read_source},
-                                   call.cancelled));
+      call.service.linker().Obtain(
+          {source, options, record->model_id, call.tenant.store(), call.tenant.name(), read_source},
+          call.cancelled));
   for (const Part& part : manifest.parts) {
     v1::LinkResponse::Part& out = *response.add_parts();
     out.set_sha256(part.digest.hex());

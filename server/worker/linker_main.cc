@@ -12,7 +12,8 @@ class LinkRequests final : public ParentRequests {
   absl::Status Answer(const worker::v1::Request& request,
                       worker::v1::Response& /*response*/) override {
     const worker::v1::Request::Link& call = request.link();
-    return ort::Link({call.model(), call.weights(), call.portable(), call.folder()});
+    return ort::Link(
+        {call.model(), call.weights(), {call.portable(), call.kernels()}, call.folder()});
   }
 
   absl::Status Run(const worker::v1::RunRequest& /*request*/,

@@ -67,6 +67,16 @@ def time_runs(key, count):
     return (time.perf_counter() - start) / count
 
 
+def time_each(key, all_inputs, count):
+    """The same for each of the inputs."""
+    times = []
+    for inputs in all_inputs:
+        for name, value in inputs.items():
+            _models[key][0].create_blob(name).feed(value)
+        times.append(time_runs(key, count))
+    return times
+
+
 def run_concurrently(inputs_by_key, outputs, repeats):
     """One thread for each key. Returns each thread's results."""
 

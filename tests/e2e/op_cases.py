@@ -363,6 +363,19 @@ def _(n, kind):
     n.add(kind, [n.x(dims), n.w(weight), n.w([int(np.prod(outer))])], axis=axis, axis_w=split)
 
 
+@case("FbFCPacked FbGemmPack FbGemmPackTranspose")
+def _(n, kind):
+    dims = n.dims(2)
+    axis = n.axis(dims, 1)
+    outer, inner = n.sizes(n.int(1, 2)), dims[axis:]
+    packer = n.pick("FbGemmPack", "FbGemmPackTranspose") if kind == "FbFCPacked" else kind
+    first, second = (outer, inner) if packer == "FbGemmPack" else (inner, outer)
+    # Some are too large for float16.
+    weight = (n.pick(1, 1e5) * n.rng.standard_normal(first + second)).astype(np.float32)
+    packed = n.step(packer, [n.w(weight)], axis_w=len(first))
+    n.add("FbFCPacked", [n.x(dims), packed, n.w([int(np.prod(outer))])], axis=axis)
+
+
 @case("MatMul")
 def _(n, kind):
     inner, columns = n.pick(["b"], n.sizes(1), n.sizes(2)), n.pick(["b"], n.sizes(1))
@@ -855,6 +868,44 @@ def _(n, kind):
 @case("LengthsRangeFill LengthsToSegmentIds LengthsToRanges")
 def _(n, kind):
     n.add(kind, [n.segments()[0]])
+
+
+@case("GatherRanges")
+def _(n, kind):
+    _, add_list = n.segments()
+    count, dtype = n.int(1, 3), n.pick(np.int32, np.int64)
+
+    def ranges(rng, batch):
+        # A row's lengths add up to 3 at most, and at the largest batch exactly.
+        lengths = rng.multinomial(3 if batch == MAX_BATCH else 2, [1 / count] * count, batch)
+        return np.stack([rng.integers(3 * batch - lengths + 1), lengths], -1).astype(dtype)
+
+    ranges.dims = ["b", count, 2]
+    n.add(kind, [add_list(n.pick(floats(), ids(n, 99))), n.feed(ranges)], 2)
+
+
+@case("OneHot")
+def _(n, kind):
+    classes = n.int(1, 6)
+    n.add(kind, [n.x(["b"], lambda x: np.int64(abs(9 * x)) % classes), n.ints([classes])])
+
+
+@case("SegmentOneHot")
+def _(n, kind):
+    (lengths, add_list), classes = n.segments(), n.int(1, 6)
+    indices = add_list(lambda rng, size: rng.integers(classes, size=size))
+    n.add(kind, [lengths, indices, n.ints([classes])])
+
+
+@case("BatchOneHot BatchBucketOneHot")
+def _(n, kind):
+    """Features often equal an element of their list, which may have it twice."""
+    lengths = n.sizes(n.int(1, 4), 0 if kind == "BatchOneHot" else 1, 4)
+    lengths[0] += 1
+    dtype = n.pick(np.int32, np.int64) if kind == "BatchOneHot" else np.float32
+    lists = np.concatenate([np.sort(n.rng.integers(-2, 3, size)) for size in lengths])
+    features = n.x(["b", len(lengths)], lambda x: (np.round(4 * x) / 2).astype(dtype))
+    n.add(kind, [features, n.ints(lengths, np.int32), n.w(lists.astype(dtype))])
 
 
 @case("SparseToDense")

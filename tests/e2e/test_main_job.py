@@ -42,9 +42,16 @@ def test_resnet50_is_one_graph_for_two_processes_and_two_names(kerfd, remote):
     assert [names_of(graph) for graph in kerfd.graphs()] == [[("first", 0), ("second", 0)]]
 
 
-def test_dlrm_has_its_dense_parts_offloaded(host):
+def test_dlrm_is_one_partition(host):
     model = corpus_model("dlrm")
     result = model.transform()
+    assert result.types == ["Onnxifi", "Slice"]
+    model.verify(host, result.net)
+
+
+def test_ops_that_stay_on_the_host_keep_their_positions(host):
+    model = corpus_model("dlrm")
+    result = model.transform("--block-op", "SparseLengthsSum")
     assert result.types == ["SparseLengthsSum"] * 8 + ["Onnxifi", "Slice"]
     assert [argument(op, "net_pos").i for op in result.net.op[:8]] == list(range(6, 14))
     model.verify(host, result.net)

@@ -41,7 +41,7 @@ def offloaded(model, server, *flags):
 
 def test_every_lowering_has_a_case():
     lowered = re.findall(
-        r"^\| (\w+) \| (?:yes|on request)", (ROOT / "docs/ops.md").read_text(), re.M
+        r"^\| (\w+) \| (?:yes|with|on request)", (ROOT / "docs/ops.md").read_text(), re.M
     )
     # Caffe2 1.8 has no Log1p, so NumPy judges it below.
     assert set(lowered) == {*op_cases.CASES, "Log1p"}

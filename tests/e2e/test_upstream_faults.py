@@ -76,7 +76,7 @@ def test_6_an_output_has_as_many_rows_as_there_were_indices(host):
         op("SparseLengthsSum", ["table", "ids", "lengths"], "e"),
         op("Gather", ["table", "ids"], "y"),
     ]
-    result = check(host, ops, LIST, ["e", "y"], weights={"table": [9, 2]})
+    result = check(host, ops, LIST, ["e", "y"], "--block", "0", weights={"table": [9, 2]})
     assert result.host_types == ["SparseLengthsSum"]
 
 

@@ -37,7 +37,7 @@ def test_an_init_net_gives_the_metadata_and_the_digests(tmp_path, kerfd, remote)
 
 def test_the_host_loads_only_what_its_own_ops_need(tmp_path, kerfd, remote):
     model = corpus_model("dlrm")
-    net, init_net = thinned(model, tmp_path, server=kerfd)
+    net, init_net = thinned(model, tmp_path, "--block-op", "SparseLengthsSum", server=kerfd)
     assert kerfd.compiles == 1
     tables = [f"emb{i}_w" for i in range(8)]
     assert sorted(op.output[0] for op in init_net.op) == tables

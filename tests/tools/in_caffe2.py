@@ -109,7 +109,7 @@ def test_sparse_inputs_need_not_be_fed_first():
     source = dense()
     source.op.insert(0, op("SparseLengthsSum", ["table", "ids", "lengths"], "x"))
     net = kerf.onnxifi_caffe2_net(source, {"ids": (20,), "lengths": (3,)}, 3, 20)
-    assert host_ops(net) == ["SparseLengthsSum"]
+    assert host_ops(net) == []
     workspace.FeedBlob("ids", np.array([3, 1, 49]))
     workspace.FeedBlob("lengths", np.array([2, 1], np.int32))
     check(net, source)

@@ -160,7 +160,7 @@ def test_many_partitions_and_reasons_fit_a_screen(tmp_path):
     [("87.5", 0), ("87.5%", 0), ("87.6", 1), ("100", 1), ("101", 2), ("nan", 2)],
 )
 def test_require_offload(percent, status):
-    result = run_kerf("explain", *RANKER, "--json", "--require-offload", percent)
+    result = run_kerf("explain", *RANKER, "--block", 2, "--json", "--require-offload", percent)
     assert result.returncode == status
     if status == 1:
         assert "87.5% of the ops are offloaded" in result.stderr

@@ -53,12 +53,12 @@ def fills(page):
 
 
 def test_a_click_shows_an_ops_shapes_and_reason(show):
-    page = show(*RANKER)
+    page = show(*RANKER, "--block-op", "SparseLengthsSum")
     expect(page.locator("#overview")).to_contain_text("7 of 8 ops (87.5%)")
     expect(page.locator(".box:visible")).to_have_count(0)
     page.locator("#graph a", has_text="SparseLengthsSum").click()
     shown = page.locator(".box:visible")
-    for text in ("sparse lookups are faster", "item_ids int64[seq<=320]", "float32[1000,32]"):
+    for text in ("on the blocklist", "item_ids int64[seq<=320]", "float32[1000,32]"):
         expect(shown).to_contain_text(text)
     shown.get_by_text("Back to the overview").click()
     expect(shown).to_have_count(0)

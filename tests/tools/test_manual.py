@@ -29,6 +29,7 @@ RUN_ELSEWHERE = {
     "pip install '.[onnx]'",  # test_installation.py
     "make install PREFIX=~/.local",  # test_installation.py
     "make demo",  # tests/e2e/test_main_job.py
+    "make demo-ranker",  # tests/lookups/test_embedding_bag.py
     "make demo-onnx",  # tests/ort/test_real_models.py
     "make build",
     "make test",

@@ -222,6 +222,16 @@ def test_a_linked_session_needs_no_server_and_leaves_nothing_behind(kerf, tmp_pa
     assert not list(scratch.iterdir())
 
 
+def test_a_linked_session_has_the_kernels(kerf):
+    text = """g (int64[b, n] ids) => (float[b, 5] y) {
+        rows = Gather(table, ids)  y = ReduceSum<keepdims=0, axes=[1]>(rows) }"""
+    model = parse(text, opset=11, weights={"table": np.ones((9, 5), "float32")})
+    session = kerf.session(model.SerializeToString(), link=True)
+    assert session.run(None, {"ids": np.array([[0, 8]])})[0].tolist() == [[2] * 5]
+    with pytest.raises(Exception, match="index 9 at position 1 is outside its table"):
+        session.run(None, {"ids": np.array([[0, 9]])})
+
+
 @pytest.mark.parametrize("python", [sys.executable, CAFFE2_PYTHON], ids=["current", "caffe2"])
 def test_it_loads_no_protobuf_or_grpc(python, site, client, kerfd, tmp_path):
     script = """if True:

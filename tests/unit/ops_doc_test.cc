@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,8 @@ namespace {
 // All of docs/ops.md after this line comes from the op table.
 constexpr std::string_view kMarker = "<!-- `make docs` writes the rest from the op table. -->\n";
 
+constexpr std::array kWhen = {"yes", "with others", "with the kernel", "on request"};
+
 std::string Tables() {
   std::string text;
   for (const Family& family : AllFamilies()) {
@@ -20,7 +23,7 @@ std::string Tables() {
     std::vector<OpDef> sorted = family.ops;
     std::ranges::sort(sorted, {}, &OpDef::name);
     for (const OpDef& def : sorted) {
-      const char* const when = def.is_lookup ? "on request" : "yes";
+      const char* const when = kWhen.at(static_cast<size_t>(def.offload));
       absl::StrAppend(&text, "| ", def.name, " | ", def.lower ? when : "no, shapes only", " | ",
                       def.limits, " |\n");
     }

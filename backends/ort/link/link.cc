@@ -16,6 +16,7 @@
 #include "backends/ort/session.h"
 #include "backends/provider/provider.h"
 #include "base/status.h"
+#include "core/onnx/fuse/lookups.h"
 #include "core/onnx/marks.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
@@ -83,7 +84,7 @@ absl::StatusOr<onnx::ModelProto> Compile(onnx::ModelProto source, const LinkJob&
   const std::string runtime = "ONNX Runtime " + RuntimeVersion();
   const StandIn stand_in(source);
   const absl::StatusOr<Interface> interface =
-      Optimize(stand_in.model(), job.weights, job.portable, job.folder);
+      Optimize(stand_in.model(), job.weights, job.options.portable, job.folder);
   if (absl::IsResourceExhausted(interface.status())) return interface.status();
   if (!interface.ok()) {
     const std::string cause =
@@ -109,6 +110,29 @@ absl::StatusOr<onnx::ModelProto> Compile(onnx::ModelProto source, const LinkJob&
   return source;
 }
 
+void Declare(const Interface::Value& value, onnx::ValueInfoProto& info) {
+  if (value.dims.empty() || !info.type().has_tensor_type()) return;
+  onnx::TensorShapeProto& shape = *info.mutable_type()->mutable_tensor_type()->mutable_shape();
+  shape.Clear();
+  for (size_t axis = 0; axis < value.dims.size(); ++axis) {
+    onnx::TensorShapeProto::Dimension& dim = *shape.add_dim();
+    if (!value.dim_names[axis].empty()) dim.set_dim_param(value.dim_names[axis]);
+    if (value.dims[axis] >= 0) dim.set_dim_value(value.dims[axis]);
+  }
+}
+
+// A session infers no shape through a kernel, so the outputs declare those that it had without.
+absl::Status UseKernels(onnx::ModelProto& model, const fs::path& weights) {
+  onnx::ModelProto source = model;
+  if (FuseLookups(model).empty()) return absl::OkStatus();
+  KERF_RETURN_IF_ERROR(ResolveMarks(source, weights));
+  const absl::StatusOr<Interface> interface = OpenAsWorker(StandIn(source).model(), weights);
+  if (!interface.ok()) return absl::OkStatus();
+  for (int i = 0; i < model.graph().output_size(); ++i)
+    Declare(interface->outputs.at(i), *model.mutable_graph()->mutable_output(i));
+  return absl::OkStatus();
+}
+
 absl::Status LinkOrThrow(const LinkJob& job) {
   onnx::ModelProto source;
   if (!source.ParseFromString(job.model) || !source.has_graph())
@@ -119,6 +143,7 @@ absl::Status LinkOrThrow(const LinkJob& job) {
         "it is already optimized for one kind of CPU, and does not say which; link the model that "
         "it was made from");
   }
+  if (job.options.kernels) KERF_RETURN_IF_ERROR(UseKernels(source, job.weights));
   KERF_RETURN_IF_ERROR(ResolveMarks(source, job.weights));
   std::string note;
   KERF_ASSIGN_OR_RETURN(onnx::ModelProto linked, Compile(std::move(source), job, note));

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "artifact/id.h"
 
 namespace kerf::ort {
 
@@ -11,7 +12,7 @@ struct LinkJob {
   // An ONNX model, and the folder that has its marked weights under their digests.
   std::string_view model;
   std::filesystem::path weights;
-  bool portable = false;
+  LinkOptions options;
   // Empty so far.
   std::filesystem::path folder;
 };

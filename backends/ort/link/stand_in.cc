@@ -9,6 +9,7 @@
 #include "backends/ort/link/nodes.h"
 #include "backends/ort/link/stock_session.h"
 #include "backends/ort/session.h"
+#include "base/lookup_op.h"
 #include "base/text.h"
 #include "core/onnx/scopes.h"
 #include "onnx/defs/schema.h"
@@ -16,8 +17,8 @@
 namespace kerf::ort {
 namespace {
 
-constexpr auto kKnownDomains =
-    std::to_array<std::string_view>({"", "ai.onnx", "ai.onnx.ml", kContribDomain});
+constexpr auto kKnownDomains = std::to_array<std::string_view>(
+    {"", "ai.onnx", "ai.onnx.ml", kContribDomain, lookup_op::kDomain});
 
 bool TakesOpset(const std::string& domain, int64_t version) {
   onnx::ModelProto model = EmptyModel();

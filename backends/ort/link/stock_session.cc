@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backends/ort/errors.h"
+#include "backends/ort/kernels.h"
 #include "backends/ort/link/nodes.h"
 #include "backends/ort/saved_data.h"
 #include "onnx/onnx_pb.h"
@@ -19,6 +20,7 @@ Ort::SessionOptions OptionsFor(const fs::path& data) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1);
   options.DisableCpuMemArena();
+  options.Add(KernelDomain());
   options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   options.AddConfigEntry("session.model_external_initializers_file_folder_path", data.c_str());
   return options;

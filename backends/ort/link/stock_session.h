@@ -10,7 +10,7 @@ namespace onnx {
 class ModelProto;
 }  // namespace onnx
 
-// Sessions with none of the backend's own settings, ops or allocator. UNIMPLEMENTED means that a
+// Sessions with none of the backend's own settings, guards or allocator. UNIMPLEMENTED means that a
 // kernel is missing, and RESOURCE_EXHAUSTED that memory or the disk is.
 namespace kerf::ort {
 

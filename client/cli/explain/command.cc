@@ -73,6 +73,7 @@ void PrintPartitions(const v1::Report& report) {
       PrintLine("  cut      " + partition.cut_reason());
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
+    PrintList("  fused    ", LookupsOf(partition, report.explanation()), std::identity());
     PrintLine("  padding  " + PaddingOf(partition));
   }
 }

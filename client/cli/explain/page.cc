@@ -1,6 +1,7 @@
 #include "client/cli/explain/page.h"
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -74,13 +75,14 @@ std::string PartitionSummary(const v1::Report::Partition& partition,
   const auto pointers = [](const auto& field) {
     return Tensors(field.pointer_begin(), field.pointer_end());
   };
+  const std::string fused = absl::StrJoin(LookupsOf(partition, explanation), ", ");
   return absl::StrCat(
       Heading(partition.position(),
               absl::StrCat("Partition ", partition.position(), " on ", partition.backend())),
       Element("p", FiguresOf(partition, explanation)), "<dl>",
       partition.cut_reason().empty() ? "" : Row("Cut", partition.cut_reason()),
       Rows("Inputs", pointers(partition.inputs())), Rows("Outputs", pointers(partition.outputs())),
-      Row("Padding", PaddingOf(partition)), "</dl>\n");
+      fused.empty() ? "" : Row("Fused", fused), Row("Padding", PaddingOf(partition)), "</dl>\n");
 }
 
 std::string HostSummary(const v1::Explanation& explanation, std::span<const Box> boxes) {

@@ -74,6 +74,9 @@ std::vector<std::string> Headlines(const v1::Report& report) {
     lines.push_back(
         absl::StrCat("The estimate leaves out ", Count(unknown, "op"), " without shapes"));
   if (!report.partitions().empty()) lines.push_back(TotalMemory(report));
+  if (!totals.lookups().empty())
+    lines.push_back(absl::StrCat("Fused: ", Count(totals.lookups_size(), "pooled lookup"),
+                                 ", for kerf's own kernel"));
   if (!totals.opportunities().empty())
     lines.push_back(Advice(totals.opportunities(0), report.partitions_size()));
   for (const v1::Explanation::Way& way : totals.ways()) {
@@ -87,6 +90,16 @@ std::string FiguresOf(const v1::Report::Partition& partition, const v1::Explanat
   return absl::StrCat(Count(partition.ops_size(), "op"), ", ",
                       Percent(partition.work(), explanation.work()), " of the work, ",
                       Memory(partition.weight_bytes(), PeakOf(partition)));
+}
+
+std::vector<std::string> LookupsOf(const v1::Report::Partition& partition,
+                                   const v1::Explanation& explanation) {
+  std::vector<std::string> lookups;
+  for (const v1::Explanation::Lookup& lookup : explanation.lookups()) {
+    if (lookup.partition() == partition.position())
+      lookups.push_back(absl::StrCat(lookup.table(), " (", lookup.pooling(), ")"));
+  }
+  return lookups;
 }
 
 std::string PaddingOf(const v1::Report::Partition& partition) {

@@ -13,6 +13,9 @@ std::vector<std::string> Headlines(const v1::Report& report);
 
 // "12 ops, 40.1% of the work, 1.0 KiB of weights, ..."
 std::string FiguresOf(const v1::Report::Partition& partition, const v1::Explanation& explanation);
+// Each like "items (weighted sum)".
+std::vector<std::string> LookupsOf(const v1::Report::Partition& partition,
+                                   const v1::Explanation& explanation);
 std::string PaddingOf(const v1::Report::Partition& partition);
 
 // "FC 'mix' (op 7)". An op without a name of its own goes by its first result.

@@ -101,7 +101,7 @@ absl::StatusOr<LinkSession::Obtained> LinkSession::Obtain(const LinkSource& sour
                                                           const fs::path& out) {
   const bool is_self_contained = !source.model.empty() && !source.is_thin;
   if (is_self_contained) {
-    const ArtifactId id = ArtifactId::OfLinked(Digest::Of(source.model), flags_.portable);
+    const ArtifactId id = ArtifactId::OfLinked(Digest::Of(source.model), options());
     if (store_->Has(id)) return Obtained{id, kFromStore};
     if (flags_.server.empty() || server_has_failed_) return Compile(source.model, source);
   }
@@ -134,7 +134,8 @@ absl::StatusOr<v1::LinkResponse> LinkSession::AskService(const LinkSource& sourc
   v1::LinkRequest request;
   request.set_model_id(source.model_id);
   if (!source.model.empty()) request.set_sha256(Digest::Of(source.model).hex());
-  request.set_portable(flags_.portable);
+  request.set_portable(options().portable);
+  request.set_kernels(options().kernels);
   request.set_cpu(CpuId());
   request.set_source_only(flags_.server.empty());
   const Progress progress("compiling on the server");
@@ -150,7 +151,7 @@ absl::StatusOr<LinkSession::Obtained> LinkSession::Install(const v1::LinkRespons
   KERF_ASSIGN_OR_RETURN(const Manifest manifest, ManifestOf(response));
   const std::optional<Digest> digest = Digest::Parse(response.source_sha256());
   if (!digest) return absl::InternalError("the server's answer is malformed");
-  const ArtifactId id = ArtifactId::OfLinked(*digest, flags_.portable);
+  const ArtifactId id = ArtifactId::OfLinked(*digest, options());
   if (store_->Has(id)) return Obtained{id, kFromStore};
   const Progress progress("fetching");
   KERF_RETURN_IF_ERROR(store_->Install(id, manifest, [&](const Digest& part, const fs::path& file) {
@@ -163,7 +164,7 @@ absl::StatusOr<LinkSession::Obtained> LinkSession::Install(const v1::LinkRespons
 
 absl::StatusOr<LinkSession::Obtained> LinkSession::Compile(const std::string& model,
                                                            const LinkSource& source) {
-  const ArtifactId id = ArtifactId::OfLinked(Digest::Of(model), flags_.portable);
+  const ArtifactId id = ArtifactId::OfLinked(Digest::Of(model), options());
   if (store_->Has(id)) return Obtained{id, kFromStore};
   onnx::ModelProto parsed;
   if (!parsed.ParseFromString(model))
@@ -178,7 +179,7 @@ absl::StatusOr<LinkSession::Obtained> LinkSession::Compile(const std::string& mo
                                        : WriteWeight(own->second, digest, file);
   };
   const Progress progress("compiling");
-  KERF_RETURN_IF_ERROR(store_->Compile(id, model, weights, flags_.portable));
+  KERF_RETURN_IF_ERROR(store_->Compile(id, model, weights, options()));
   return Obtained{id, "compiled here" + TakeFetched()};
 }
 

@@ -40,6 +40,7 @@ class LinkSession {
  private:
   explicit LinkSession(const Flags& flags) : flags_(flags) {}
 
+  LinkOptions options() const { return {flags_.portable, flags_.kernels}; }
   // NOT_FOUND unless a service knows the source.
   absl::StatusOr<v1::LinkResponse> AskService(const LinkSource& source);
   absl::StatusOr<Obtained> Install(const v1::LinkResponse& response, const LinkSource& source,

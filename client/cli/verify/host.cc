@@ -58,7 +58,8 @@ absl::StatusOr<Host> Host::Create(Runtime runtime, const Flags& flags, const Job
     host.command_ = {BundledFile("libexec/kerf-ort-host")};
     if (!flags.ort_python.empty())
       host.command_ = {flags.ort_python, BundledFile("libexec/kerf-ort-host.py")};
-    if (!flags.link) common["library"] = BundledFile("lib/kerf/libkerf_ort_ops.so");
+    if (!flags.link || flags.kernels)
+      common["library"] = BundledFile("lib/kerf/libkerf_ort_ops.so");
   } else {
     host.command_ = {flags.caffe2_python, BundledFile("libexec/kerf-caffe2-host.py")};
     const std::string others = EnvironmentVariable("LD_LIBRARY_PATH");

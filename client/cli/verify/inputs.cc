@@ -6,6 +6,7 @@
 #include <random>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -38,9 +39,24 @@ class Random {
 // nearly every table.
 struct Needs {
   std::optional<int64_t> below;
-  // For lengths: the tensor whose rows they divide.
+  // For lengths and offsets: the tensor whose rows they divide.
   std::optional<int> sum_to_rows_of;
+  bool is_offsets = false;
 };
+
+// No op of the main graph shows what a loop over bags reads.
+void AddNeedsOfLookups(const v1::Explanation& net, std::map<int, Needs>& needs) {
+  std::map<std::string_view, int> ids;
+  for (int id = 0; id < net.tensors_size(); ++id) ids[net.tensors(id).name()] = id;
+  for (const v1::Explanation::Lookup& lookup : net.lookups()) {
+    if (!ids.contains(lookup.offsets()) || !ids.contains(lookup.indices())) continue;
+    const int indices = ids[lookup.indices()];
+    needs[ids[lookup.offsets()]] = {.sum_to_rows_of = indices, .is_offsets = true};
+    if (!ids.contains(lookup.table()) || net.tensors(ids[lookup.table()]).dims().empty()) continue;
+    const int64_t rows = net.tensors(ids[lookup.table()]).dims(0);
+    needs[indices].below = std::min(rows, needs[indices].below.value_or(rows));
+  }
+}
 
 std::map<int, Needs> FindNeeds(const v1::Explanation& net) {
   const std::set<int> weights(net.weights().begin(), net.weights().end());
@@ -68,6 +84,7 @@ std::map<int, Needs> FindNeeds(const v1::Explanation& net) {
       index_into(inputs[1], inputs[0]);
     }
   }
+  AddNeedsOfLookups(net, needs);
   return needs;
 }
 
@@ -80,6 +97,13 @@ Tensor DrawLengths(DType dtype, int64_t rows, int64_t total, Random& random) {
     moved = row + 1 < rows ? random.Below(even + 1) : 0;
     return even - moved;
   });
+}
+
+Tensor DrawOffsets(DType dtype, int64_t rows, int64_t total, Random& random) {
+  const std::vector lengths = DrawLengths(DType::kInt64, rows, total, random).Elements<int64_t>();
+  int64_t start = 0;
+  return Generate(dtype, {rows},
+                  [&](int64_t row) { return std::exchange(start, start + lengths[row]); });
 }
 
 // Matrices keep their inputs' scale. Vectors are positive, since they may be variances.
@@ -241,6 +265,7 @@ class InputMaker {
     }
     // With holes in a mask, attention has rows that see nothing, and answers that mean nothing.
     const bool is_mask = job_.onnx && IsMask(bounds.name());
+    if (is_lengths && needs.is_offsets) return DrawOffsets(*dtype, dims[0], divided[0], random_);
     if (is_mask || (integers_ == Trials::Integers::kOnes && !IsFloat(*dtype) && !needs.below))
       return Generate(*dtype, dims, [](int64_t) { return 1; });
     if (IsFloat(*dtype))

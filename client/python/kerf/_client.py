@@ -103,13 +103,15 @@ class Client:
         model: str | None = None,
         portable: bool = False,
         copy: bool = False,
+        kernels: bool = False,
         **options: Unpack[Options],
     ) -> None:
         """Writes plain, optimized ONNX to `out`, with its weights in shared files beside it.
 
         `net` is a file or a folder, or None for the transformed model whose id is `model`.
+        With `kernels`, the result may need kerf.session to open it.
         """
-        own = {"out": out, "model": model, "portable": portable, "copy": copy}
+        own = {"out": out, "model": model, "portable": portable, "copy": copy, "kernels": kernels}
         for line in self._on_net("link", net, options, own).stderr.splitlines():
             if line.startswith(_WARNING):
                 warnings.warn(line[len(_WARNING) :], stacklevel=2)

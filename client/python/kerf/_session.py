@@ -20,7 +20,7 @@ def _link_into(folder: Path, model: str | os.PathLike[str] | bytes, server: str 
             file.write(model)
             file.flush()
             model = file.name
-        Client(server).link(model, folder / "model.onnx")
+        Client(server).link(model, folder / "model.onnx", kernels=True)
     return str(folder / "model.onnx")
 
 
@@ -36,15 +36,22 @@ def session(
 
     `sess_options` are changed to that end. They and the other arguments go to InferenceSession.
 
-    With `link`, any ONNX model is linked and then runs in this process. That needs no server.
+    With `link`, any ONNX model is linked with kerf's kernels, and then runs in this process.
+    That needs no server.
     """
     import onnxruntime
 
+    options = sess_options or onnxruntime.SessionOptions()
+    try:
+        options.get_session_config_entry("kerf.server")
+    except RuntimeError:  # Options that were here before have the ops, and would refuse them again.
+        options.register_custom_ops_library(str(LIBRARY_DIR / "libkerf_ort_ops.so"))
+    options.add_session_config_entry("kerf.server", server or "")
     if link:
         folder = LinkedFolder()
         try:
             linked = onnxruntime.InferenceSession(
-                _link_into(folder.path, model, server), sess_options, **arguments
+                _link_into(folder.path, model, server), options, **arguments
             )
         except BaseException:
             folder.remove()
@@ -53,10 +60,4 @@ def session(
         weakref.finalize(linked, folder.remove)
         return linked
 
-    options = sess_options or onnxruntime.SessionOptions()
-    try:
-        options.get_session_config_entry("kerf.server")
-    except RuntimeError:  # Options that were here before have the ops, and would refuse them again.
-        options.register_custom_ops_library(str(LIBRARY_DIR / "libkerf_ort_ops.so"))
-    options.add_session_config_entry("kerf.server", server or "")
     return onnxruntime.InferenceSession(model, options, **arguments)

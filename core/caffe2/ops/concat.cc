@@ -65,11 +65,15 @@ Results InferConcat(const Op& op) {
 Values LowerConcat(Lowering& op) {
   const Seam seam = SeamOf(op, op.rank(0));
   std::vector<ValueId> parts = op.AllInputs();
-  if (seam.add_axis) {
+  // Stacking is joining along the next axis, which takes one op for all parts and not one for each.
+  const bool merges =
+      seam.add_axis && seam.axis < op.rank(0) && op.dims(0)[seam.axis].is_constant();
+  if (seam.add_axis && !merges) {
     const ValueId axes = op.List({seam.axis});
     for (ValueId& part : parts) part = op.Emit("Unsqueeze", {part, axes});
   }
-  return {op.Emit("Concat", parts, {{"axis", seam.axis}}),
+  const ValueId joined = op.Emit("Concat", parts, {{"axis", seam.axis}});
+  return {merges ? op.Reshape(joined, op.OutputDims()) : joined,
           op.Cast(op.Sizes(PartSizes(op, seam)), DType::kInt32)};
 }
 

@@ -21,6 +21,7 @@ std::vector<OpDef> LayoutOps();
 std::vector<OpDef> LookupOps();
 std::vector<OpDef> MatMulOps();
 std::vector<OpDef> NormalizationOps();
+std::vector<OpDef> OneHotOps();
 std::vector<OpDef> PatchOps();
 std::vector<OpDef> PoolOps();
 std::vector<OpDef> ReductionOps();

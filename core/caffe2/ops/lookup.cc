@@ -1,18 +1,14 @@
 #include "base/limits.h"
+#include "base/lookup_op.h"
 #include "core/caffe2/ops/families.h"
 #include "core/caffe2/ops/segments.h"
 
+// These lower to standard ops, which any backend can run. One that has kerf's kernel finds the
+// lookup in them again: see core/onnx/fuse/segment_sum.cc.
 namespace kerf::caffe2_ops {
 namespace {
 
-// How a table stores its rows.
-enum class Storage : uint8_t {
-  kPlain,
-  kFused8,    // Bytes, then a float32 scale and bias.
-  kFused4,    // Half bytes, then a float16 scale and bias.
-  kFused2,    // Quarter bytes, then a float16 scale and bias.
-  kSeparate,  // Bytes; the last input holds each row's scale and bias.
-};
+using lookup_op::Storage;
 
 enum class Weighting : uint8_t { kNone, kByElement, kByPosition };
 
@@ -23,12 +19,8 @@ struct Lookup {
   int lengths() const { return indices() + (indexed ? 1 : 0); }
   int inputs() const { return lengths() + (storage == Storage::kSeparate ? 2 : 1); }
   bool fused() const { return storage != Storage::kPlain && storage != Storage::kSeparate; }
-  int64_t scale_bytes() const { return storage == Storage::kFused8 ? 4 : 2; }
-
-  int64_t per_byte() const {
-    if (storage == Storage::kFused4) return 2;
-    return storage == Storage::kFused2 ? 4 : 1;
-  }
+  int64_t scale_bytes() const { return TrailingBytes(storage) / 2; }
+  int64_t per_byte() const { return 8 / BitsOf(storage); }
 
   Storage storage = Storage::kPlain;
   Weighting weighting = Weighting::kNone;
@@ -107,9 +99,10 @@ ValueId Rows(Lowering& op, const Lookup& lookup, const Shape& dims) {
 Values LowerLookup(Lowering& op, const Lookup& lookup) {
   if (!lookup.indexed) op.RequireFloat(0);
   const int lengths = lookup.lengths();
-  const Dim count = op.dims(lookup.indexed ? lookup.indices() : 0)[0];
+  const int list = lookup.indexed ? lookup.indices() : 0;
+  const Dim count = op.dims(list)[0];
   const Dim width = Product(RowDims(op, lookup));
-  const ValueId count_value = op.Sizes({count});
+  const ValueId count_value = op.Length(list);
   ValueId rows = Rows(op, lookup, {count, width});
   if (lookup.weighting != Weighting::kNone) {
     ValueId weights = op.In(Lookup::weights());
@@ -118,11 +111,12 @@ Values LowerLookup(Lowering& op, const Lookup& lookup) {
     }
     rows = op.Mul(rows, op.Emit("Unsqueeze", {weights, op.List({1})}));
   }
-  const ValueId zeros = op.Zeros({op.dims(lengths)[0], width});
+  const ValueId sizes = op.Emit("Concat", {op.Length(lengths), op.Sizes({width})}, {{"axis", 0}});
+  const ValueId zeros = op.Filled(sizes, Tensor::Of<float>(DType::kFloat32, {}, {0}));
   ValueId sums = ScatterRows(op, zeros, SegmentIds(op, lengths, count_value), rows, "add");
   if (lookup.mean) {
-    const ValueId sizes = op.Cast(op.InAs(lengths, {op.dims(lengths)[0], 1}), DType::kFloat32);
-    sums = op.Div(sums, op.Emit("Max", {sizes, op.Scalar(1)}));
+    const ValueId counts = op.Cast(op.InAs(lengths, {op.dims(lengths)[0], 1}), DType::kFloat32);
+    sums = op.Div(sums, op.Emit("Max", {counts, op.Scalar(1)}));
   }
   return op.OutputDims().size() == 2 ? sums : op.Reshape(sums, op.OutputDims());
 }
@@ -148,7 +142,7 @@ OpDef Define(const std::string& name, const Lookup& lookup) {
           .lower = [lookup](Lowering& op) { return LowerLookup(op, lookup); },
           .expects = expects,
           .any_dtype = true,
-          .is_lookup = true};
+          .offload = lookup.indexed ? Offload::kWithKernel : Offload::kOnRequest};
 }
 
 }  // namespace

@@ -53,8 +53,12 @@ ValueId Lowering::Gather(ValueId value, int64_t axis, ValueId indices) {
 }
 
 ValueId Lowering::Filled(const Shape& dims, Tensor element) {
+  return Filled(Sizes(dims), std::move(element));
+}
+
+ValueId Lowering::Filled(ValueId sizes, Tensor element) {
   element.dims = {1};
-  return Emit("ConstantOfShape", {Sizes(dims)}, {{"value", std::move(element)}});
+  return Emit("ConstantOfShape", {sizes}, {{"value", std::move(element)}});
 }
 
 ValueId Lowering::Zeros(const Shape& dims, DType dtype) {
@@ -124,6 +128,12 @@ ValueId Lowering::Sizes(const Shape& dims) {
   return Emit("Concat", std::move(sizes), {{"axis", 0}});
 }
 
+ValueId Lowering::Length(int input) {
+  const Dim& length = dims(input).at(0);
+  if (length.is_constant()) return List({length.bound()});
+  return Emit("Shape", {In(input)}, {{"start", 0}, {"end", 1}});
+}
+
 ValueId Lowering::Cast(ValueId value, DType dtype) {
   return Emit("Cast", {value}, {{"to", static_cast<int64_t>(dtype)}});
 }
@@ -153,7 +163,10 @@ ValueId Lowering::PerChannel(int input, int64_t rank) {
 
 ValueId Lowering::StrictIndices(int input) {
   RequireIndices(input);
-  const ValueId indices = Cast(In(input), DType::kInt64);
+  return Strict(Cast(In(input), DType::kInt64));
+}
+
+ValueId Lowering::Strict(ValueId indices) {
   return Emit("Where", {Emit("Less", {indices, Index(0)}), Index(kUnbounded), indices});
 }
 

@@ -37,6 +37,7 @@ class Lowering : public Op {
   ValueId Gather(ValueId value, int64_t axis, ValueId indices);
   // A tensor whose elements are all `element`, a tensor of one.
   ValueId Filled(const Shape& dims, Tensor element);
+  ValueId Filled(ValueId sizes, Tensor element);
   ValueId Zeros(const Shape& dims, DType dtype = DType::kFloat32);
   // 0, 1, ... up to `count`, an int64 vector of one, as int64.
   ValueId Counting(ValueId count);
@@ -48,6 +49,8 @@ class Lowering : public Op {
 
   // An int64 vector of the sizes that `dims` have in a run, worked out from the inputs' shapes.
   ValueId Sizes(const Shape& dims);
+  // The same for one input's first dimension, from that input itself.
+  ValueId Length(int input);
 
   ValueId Cast(ValueId value, DType dtype);
   ValueId Reshape(ValueId value, const Shape& dims);
@@ -59,6 +62,8 @@ class Lowering : public Op {
   // An input of indices as int64. ONNX counts a negative index from the back, where Caffe2 refuses
   // it, so such an index is pushed out of range.
   ValueId StrictIndices(int input);
+  // The same for a value that is int64.
+  ValueId Strict(ValueId indices);
   // Between channels-last and channels-first; these do nothing unless the op's order is NHWC.
   ValueId ToChannelsFirst(ValueId value, int64_t rank);
   ValueId FromChannelsFirst(ValueId value, int64_t rank);

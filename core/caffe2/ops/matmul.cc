@@ -1,5 +1,6 @@
 #include "base/limits.h"
 #include "core/caffe2/ops/families.h"
+#include "core/caffe2/ops/packed.h"
 
 namespace kerf::caffe2_ops {
 namespace {
@@ -19,7 +20,18 @@ struct Matrix {
 };
 
 Matrix WeightOfFC(const Op& op) {
-  return Matrix::Of(op, 1, "axis_w", /*transposed=*/op.node().op != "FCTransposed");
+  const bool as_given =
+      op.node().op == "FCTransposed" || (IsPackedFC(op.node()) && op.Flag(kTransposedArgument));
+  return Matrix::Of(op, 1, "axis_w", /*transposed=*/!as_given);
+}
+
+// FBGEMM saturates.
+ValueId ToFloat16(Lowering& op, int input, ValueId matrix) {
+  constexpr float kLargest = 65504;
+  if (op.dtype(input) == DType::kFloat16) return matrix;
+  op.RequireFloat(input);
+  return op.Cast(op.Emit("Clip", {matrix, op.Scalar(-kLargest), op.Scalar(kLargest)}),
+                 DType::kFloat16);
 }
 
 Results InferFC(const Op& op) {
@@ -33,24 +45,50 @@ Results InferFC(const Op& op) {
 Values LowerFC(Lowering& op) {
   const Matrix weight = WeightOfFC(op);
   const Shape rows = Matrix::Of(op, 0, "axis", false).stored;
-  const ValueId product = op.Emit("Gemm", {op.InAs(0, rows), op.InAs(1, weight.stored), op.In(2)},
-                                  {{"transB", weight.transposed ? 1 : 0}});
+  const ValueId input = op.InAs(0, rows);
+  ValueId matrix = op.InAs(1, weight.stored);
+  if (IsPackedFC(op.node())) matrix = op.Cast(ToFloat16(op, 1, matrix), DType::kFloat32);
+  const ValueId product =
+      op.Emit("Gemm", {input, matrix, op.In(2)}, {{"transB", weight.transposed ? 1 : 0}});
   return op.OutputDims().size() == 2 ? product : op.Reshape(product, op.OutputDims());
 }
 
 std::vector<Expectation> ExpectFCInput(const Op& op) {
   if (!op.has_type(1) || op.Int("axis", 1) != 1) return {};
-  return {{0, DimKind::kBatch, {op.dtype(1), {WeightOfFC(op).rows()}}}};
+  const DType dtype = IsPackedFC(op.node()) ? DType::kFloat32 : op.dtype(1);
+  return {{0, DimKind::kBatch, {dtype, {WeightOfFC(op).rows()}}}};
 }
 
-OpDef FullyConnected(const std::string& name) {
+OpDef FullyConnected(const std::string& name, std::string_view limits = "") {
   return {.name = name,
           .inputs = {3, 3},
           .infer = InferFC,
           .lower = LowerFC,
           .rows_independent = Always,
           .depth = [](const Op& op) { return WeightOfFC(op).rows(); },
-          .expects = ExpectFCInput};
+          .expects = ExpectFCInput,
+          .limits = limits};
+}
+
+// Either gives a row for each of the FC's outputs.
+OpDef Packer(const std::string& name, bool transposes) {
+  const auto matrix_of = [transposes](const Op& op) {
+    return Matrix::Of(op, 0, "axis_w", transposes);
+  };
+  return {.name = name,
+          .infer = [matrix_of](const Op& op) -> Results {
+            const Matrix matrix = matrix_of(op);
+            return {TensorType{DType::kFloat16, {matrix.rows(), matrix.columns()}}};
+          },
+          .lower =
+              [matrix_of](Lowering& op) {
+                const Matrix matrix = matrix_of(op);
+                const ValueId stored = op.InAs(0, matrix.stored);
+                return ToFloat16(op, 0,
+                                 op.Transpose(stored, matrix.transposed ? Ints{1, 0} : Ints{0, 1}));
+              },
+          .offload = Offload::kWithOthers,
+          .limits = "a reader on the host"};
 }
 
 Matrix MatMulOperand(const Op& op, int input) {
@@ -136,6 +174,9 @@ std::vector<OpDef> MatMulOps() {
   return {
       FullyConnected("FC"),
       FullyConnected("FCTransposed"),
+      FullyConnected("FbFCPacked", "a weight whose unpacked form is gone, or is not in --weights"),
+      Packer("FbGemmPack", /*transposes=*/false),
+      Packer("FbGemmPackTranspose", /*transposes=*/true),
       {.name = "MatMul",
        .inputs = {2, 2},
        .infer = InferMatMul,

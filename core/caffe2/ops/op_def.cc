@@ -34,6 +34,7 @@ std::span<const Family> AllFamilies() {
       {"Fills, shapes and casts", FillOps()},
       {"Sparse lookups", LookupOps()},
       {"Sparse features", SparseOps()},
+      {"One-hot encodings", OneHotOps()},
       {"Detection", DetectionOps()},
       {"Int8", Int8Ops()},
   };

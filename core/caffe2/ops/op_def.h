@@ -7,6 +7,7 @@
 
 #include "core/caffe2/ops/lowering.h"
 #include "core/caffe2/ops/op.h"
+#include "core/ir/dialect.h"
 
 namespace kerf::caffe2_ops {
 
@@ -77,8 +78,7 @@ struct OpDef {
   // Whether outputs after the first are by-products, which a net that declares no outputs does not
   // return.
   bool has_by_products = false;
-  // Sparse lookups are faster in Caffe2, so they are offloaded only on request.
-  bool is_lookup = false;
+  Offload offload = Offload::kAlways;
   // Whether the rules call Op::SeqLength.
   bool needs_max_seq = false;
   // For docs/ops.md: the forms of the op that stay on the host.

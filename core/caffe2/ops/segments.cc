@@ -1,27 +1,27 @@
 #include "core/caffe2/ops/segments.h"
 
 namespace kerf::caffe2_ops {
-namespace {
 
-ValueId CumulativeSum(Lowering& op, int lengths, bool exclusive) {
-  return op.Emit("CumSum", {op.Cast(op.In(lengths), DType::kInt64), op.Index(0)},
-                 {{"exclusive", exclusive ? 1 : 0}});
+ValueId SegmentIds(Lowering& op, int lengths, ValueId count) {
+  op.RequireRank(lengths, 1, 1);
+  op.RequireIndices(lengths);
+  const ValueId wide = op.Cast(op.In(lengths), DType::kInt64);
+  return SegmentIdsOf(op, wide, op.Length(lengths), count);
 }
 
-}  // namespace
-
 // Counts the segments that end at each element, and sums those counts up.
-ValueId SegmentIds(Lowering& op, int lengths, ValueId count) {
-  const ValueId ends = CumulativeSum(op, lengths, /*exclusive=*/false);
-  const ValueId zeros = op.Emit("ConstantOfShape", {op.Add(count, op.List({1}))},
-                                {{"value", Tensor::Of<int64_t>(DType::kInt64, {1}, {0})}});
-  const ValueId ones = op.Filled(op.dims(lengths), Tensor::Of<int64_t>(DType::kInt64, {}, {1}));
+ValueId SegmentIdsOf(Lowering& op, ValueId lengths, ValueId segments, ValueId count) {
+  const ValueId ends = op.Emit("CumSum", {lengths, op.Index(0)}, {{"exclusive", 0}});
+  const ValueId zeros =
+      op.Filled(op.Add(count, op.List({1})), Tensor::Of<int64_t>(DType::kInt64, {}, {0}));
+  const ValueId ones = op.Filled(segments, Tensor::Of<int64_t>(DType::kInt64, {}, {1}));
   const ValueId ending = op.Emit("ScatterElements", {zeros, ends, ones}, {{"reduction", "add"}});
   return op.Emit("Slice", {op.Emit("CumSum", {ending, op.Index(0)}), op.List({0}), count});
 }
 
 ValueId SegmentStarts(Lowering& op, int lengths) {
-  return CumulativeSum(op, lengths, /*exclusive=*/true);
+  return op.Emit("CumSum", {op.Cast(op.In(lengths), DType::kInt64), op.Index(0)},
+                 {{"exclusive", 1}});
 }
 
 ValueId PositionsInSegments(Lowering& op, int lengths, ValueId count) {

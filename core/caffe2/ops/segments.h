@@ -8,6 +8,8 @@ namespace kerf::caffe2_ops {
 // For each of the `count` elements, an int64 vector of one, the int64 index of its segment. If the
 // lengths do not add up to `count`, some index is out of range.
 ValueId SegmentIds(Lowering& op, int lengths, ValueId count);
+// The same for lengths that are a value of int64, and their number as a vector of one.
+ValueId SegmentIdsOf(Lowering& op, ValueId lengths, ValueId segments, ValueId count);
 
 // The int64 index at which each segment starts.
 ValueId SegmentStarts(Lowering& op, int lengths);

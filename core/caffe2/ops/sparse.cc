@@ -19,7 +19,7 @@ OpDef PerElement(const std::string& name, ValueId (*compute)(Lowering&, int, Val
               },
           .expects = [](const Op& /*op*/) { return std::vector{ExpectLengths(0)}; },
           .any_dtype = true,
-          .is_lookup = true,
+          .offload = Offload::kOnRequest,
           .needs_max_seq = true};
 }
 
@@ -37,6 +37,24 @@ Values LowerLengthsToRanges(Lowering& op) {
 Results InferGatherRanges(const Op& op) {
   op.RequireRank(1, 3, 3);
   return {TensorType{op.dtype(0), {op.SeqLength()}}, TensorType{DType::kInt32, {op.dims(1)[0]}}};
+}
+
+// An element is as far from its range's start as it is from that range's place in the result.
+Values LowerGatherRanges(Lowering& op) {
+  op.RequireRank(0, 1, 1);
+  op.RequireIndices(1);
+  op.Require(op.dims(1)[2] == 2, "%s has no pairs of a start and a length", op.Show(1));
+  const ValueId ranges = op.Cast(op.In(1), DType::kInt64);
+  const ValueId by_row = op.Gather(ranges, 2, op.Index(1));
+  const ValueId lengths = op.Emit("Reshape", {by_row, op.List({-1})});
+  const ValueId starts = op.Emit("Reshape", {op.Gather(ranges, 2, op.Index(0)), op.List({-1})});
+  const ValueId count = op.Reduce("Sum", lengths, {0}, /*keep_dims=*/true);
+  const ValueId shifts =
+      op.Sub(starts, op.Emit("CumSum", {lengths, op.Index(0)}, {{"exclusive", 1}}));
+  const ValueId range_of = SegmentIdsOf(op, lengths, op.Emit("Shape", {lengths}), count);
+  const ValueId sources = op.Add(op.Counting(count), op.Gather(shifts, 0, range_of));
+  return {op.Gather(op.In(0), 0, op.Strict(sources)),
+          op.Cast(op.Reduce("Sum", by_row, {1}, /*keep_dims=*/false), DType::kInt32)};
 }
 
 // The values of a sparse tensor, as a matrix with a row for each index.
@@ -135,11 +153,15 @@ std::vector<OpDef> SparseOps() {
        .infer = InferLengthsToRanges,
        .lower = LowerLengthsToRanges,
        .any_dtype = true,
-       .is_lookup = true},
+       .offload = Offload::kOnRequest},
       {.name = "GatherRanges",
        .inputs = {2, 2},
        .outputs = {2, 2},
        .infer = InferGatherRanges,
+       .lower = LowerGatherRanges,
+       .expects = [](const Op& /*op*/) { return std::vector{ExpectValues(0)}; },
+       .any_dtype = true,
+       .offload = Offload::kWithOthers,
        .needs_max_seq = true},
       {.name = "SparseToDense",
        .inputs = {2, 3},
@@ -147,7 +169,7 @@ std::vector<OpDef> SparseOps() {
        .lower = LowerSparseToDense,
        .expects = ExpectIdsAndValues,
        .any_dtype = true,
-       .is_lookup = true,
+       .offload = Offload::kOnRequest,
        .limits = "a size that only the largest index gives"},
       {.name = "BatchSparseToDense",
        .inputs = {3, 4},
@@ -159,7 +181,7 @@ std::vector<OpDef> SparseOps() {
                                 ExpectList(2, DType::kFloat32)};
            },
        .any_dtype = true,
-       .is_lookup = true},
+       .offload = Offload::kOnRequest},
       {.name = "SparseToDenseMask",
        .inputs = {3, 4},
        .outputs = {1, 2},
@@ -167,7 +189,7 @@ std::vector<OpDef> SparseOps() {
        .lower = LowerSparseToDenseMask,
        .expects = ExpectIdsAndValues,
        .any_dtype = true,
-       .is_lookup = true,
+       .offload = Offload::kOnRequest,
        .limits = "a presence mask"},
   };
 }
