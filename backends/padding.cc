@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "core/passes/padding.h"
+#include "core/batch/trace.h"
 
 namespace kerf {
 namespace {
@@ -48,7 +48,7 @@ absl::StatusOr<std::unique_ptr<CompiledGraph>> WithPadding(std::unique_ptr<Compi
                                                            Signature signature) {
   for (const auto* ports : {&signature.inputs, &signature.outputs}) {
     for (const Port& port : *ports) {
-      if (port.type.is_static() || VariesByRows(port.type)) continue;
+      if (port.type.is_static() || batch::VariesByRows(port.type)) continue;
       return Invalid("%s, %s, cannot be padded", Quote(port.name), port.type.ToString());
     }
   }

@@ -69,7 +69,8 @@ def compare(work: str, model: Model, batch: int, repeats: int, target: Target) -
         model.load(host, result.net, "net")
         model.compare(*(host.run(key, requests[0], model.outputs) for key in ("net", "source")))
         turns = (partial(turn, host, key, requests, repeats) for key in ("source", "net"))
-        row(work, *alternate(9, *turns), target)
+        peer, ours = alternate(9, *turns)
+    row(work, peer, ours, target)
 
 
 def main() -> None:

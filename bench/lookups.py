@@ -118,7 +118,7 @@ def compare(table: Any, model: Path, bag_size: int, folder: Path) -> Iterator[Ca
     ids = np.random.default_rng(1).integers(len(table), size=(count, BAGS, bag_size))
     np.save(folder / "ids.npy", ids)
     batches = list(ids.reshape(count, -1))
-    command = [
+    command: list[str | Path] = [
         os.environ["KERF_CAFFE2_PYTHON"],
         Path(__file__).with_name("caffe2_lookup.py"),
         folder,

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc caffe2/*.cc caffe2/ops/*.cc ir/*.cc onnx/*.cc
+file(GLOB sources CONFIGURE_DEPENDS *.cc batch/*.cc caffe2/*.cc caffe2/ops/*.cc ir/*.cc onnx/*.cc
   onnx/fuse/*.cc onnx/ops/*.cc passes/*.cc)
 add_library(kerf_core STATIC ${sources})
 target_link_libraries(kerf_core

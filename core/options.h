@@ -89,6 +89,8 @@ struct TransformOptions {
   bool hold_weights = false;
   // The Onnxifi ops take the large tables that the host has as inputs too: see Payload::lent.
   bool lend_tables = false;
+  // By input: what to extend it with, so that requests of different lengths can be joined.
+  std::map<std::string, double> pad;
   // Serialized DeviceOptions for the net's inputs and outputs, by blob.
   std::map<std::string, std::string> devices;
   // Return the net with its Declare and Export ops.

@@ -44,7 +44,8 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
                  .graph = std::move(graph),
                  .held = std::move(held),
                  .format = ids.format(),
-                 .lent = {ids.lent().begin(), ids.lent().end()}};
+                 .lent = {ids.lent().begin(), ids.lent().end()},
+                 .batching = ids.batching()};
 }
 
 }  // namespace
@@ -72,6 +73,7 @@ std::string Payload::Trailer() const {
   ids.set_affinity(affinity);
   ids.set_ops(ops);
   ids.set_from_onnx(from_onnx);
+  ids.set_batching(batching);
   ids.mutable_lent()->Assign(lent.begin(), lent.end());
   for (const auto& [name, digest] : held) {
     payload::v1::HeldWeight& weight = *ids.add_held();

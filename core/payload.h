@@ -44,6 +44,8 @@ struct Payload {
   // Large tables that the host passes with each run too, under kLentPrefix and their names. What it
   // passes only once may go away, so the local library would have to copy them.
   std::set<std::string> lent;
+  // How its requests are joined, as a serialized Batching. Empty if they may not be.
+  std::string batching;
 };
 
 // Checks a model_id or an affinity key.

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/suggest.h"
 #include "base/text.h"
+#include "core/batch/prove.h"
 #include "core/caffe2/source.h"
 #include "core/ir/rewrite.h"
 #include "core/ir/text_form.h"
@@ -95,6 +96,17 @@ void WarnOfLargeRuns(const Plan& plan, const Limits& limits, Analysis& analysis)
   }
 }
 
+// The service does that on real runs, before the version is ready.
+absl::Status CheckPaddingCanBeTried(const Plan& plan) {
+  for (const Partition& partition : plan.partitions) {
+    if (partition.pads && partition.held.size() < partition.lowered.graph.weights().size())
+      return Invalid(
+          "--pad is checked on real runs, so the service must hold the weights; add --weights and "
+          "--out-weights");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<Source>> Open(const SerializedNet& net,
                                              const TransformOptions& options) {
   KERF_RETURN_IF_ERROR(CheckNetSize(net.bytes.size(), options.limits));
@@ -153,6 +165,7 @@ absl::StatusOr<Plan> PlanFor(Source& source, Analysis& analysis, const Transform
     KERF_ASSIGN_OR_RETURN(plan, MakePlan(graph, std::move(plan.placement), options, edge_rule,
                                          oracle, analysis.groups));
   }
+  KERF_RETURN_IF_ERROR(ProveBatching(graph, plan, options, backends));
   source.FinishPartitions(plan, analysis);
   KERF_RETURN_IF_ERROR(CheckAfter("cutting", VerifyPlan(graph, plan)));
   if (options.debug) analysis.dumps.emplace_back("4-cut.txt", PrintPlan(graph, plan));
@@ -202,6 +215,7 @@ absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformO
   KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, analysis, options, backends));
   LabelPartitions(analysis.graph, result.plan, result.model_id, analysis.digests, options,
                   backends);
+  KERF_RETURN_IF_ERROR(CheckPaddingCanBeTried(result.plan));
   analysis.clock.End("label");
   KERF_ASSIGN_OR_RETURN(result.net, source->Export(result.plan, analysis));
   analysis.clock.End("export");

@@ -1,6 +1,7 @@
 # Shared, since protobuf allows one copy of a file's descriptors in a process, and kerfd and its
 # backend both read these.
 kerf_generate(format_sources kerf/caffe2/netdef.proto cpp)
+kerf_generate(format_sources kerf/payload/v1/batching.proto cpp)
 kerf_generate(format_sources kerf/payload/v1/payload.proto cpp)
 add_library(kerf_format_proto SHARED ${format_sources})
 target_link_libraries(kerf_format_proto PUBLIC protobuf::libprotobuf)

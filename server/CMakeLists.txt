@@ -1,7 +1,7 @@
 # The store, the scheduler, the runtime and the children's plumbing. Free of gRPC and of the compiler,
 # so that ThreadSanitizer can test them.
 file(GLOB state_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  runtime/*.cc scheduling/*.cc store/*.cc)
+  batching/*.cc runtime/*.cc scheduling/*.cc store/*.cc)
 list(APPEND state_sources
   common/log.cc common/metrics.cc common/periodic_task.cc common/process_usage.cc
   worker/channel.cc worker/child_process.cc worker/lane.cc worker/pool.cc worker/serve_parent.cc)
@@ -9,7 +9,7 @@ add_library(kerf_state STATIC ${state_sources})
 target_link_libraries(kerf_state
   PUBLIC kerf_artifact kerf_files kerf_private_proto
          absl::cord absl::statusor absl::str_format absl::time Threads::Threads
-  PRIVATE prometheus-cpp::core ${CMAKE_DL_LIBS})
+  PRIVATE kerf_format_proto prometheus-cpp::core ${CMAKE_DL_LIBS})
 
 # What kerfd and its workers both need.
 add_library(kerf_server_shared STATIC

@@ -66,8 +66,11 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
                                               address ? address->ToString() : ""));
   for (const auto& [tenant, bytes] : config.tenants.store_bytes)
     volume_->SetBudget(Volume::TenantId(tenant), bytes);
+  absl::StatusOr<std::unique_ptr<Watcher>> watcher = Watcher::Create();
+  if (watcher.ok()) watcher_ = *std::move(watcher);
+  // A command needs one only to try out --pad.
   if (embedded) return absl::OkStatus();
-  KERF_ASSIGN_OR_RETURN(watcher_, Watcher::Create());
+  KERF_RETURN_IF_ERROR(watcher.status());
   if (address) {
     KERF_ASSIGN_OR_RETURN(bucket_, OpenBucket(*address, metrics));
     // Only a replica with a cache is of use without its bucket.
@@ -85,6 +88,7 @@ absl::Status Service::StartRuntime() {
   Runtime::Options options{
       .threads = std::clamp(UsableCpus(), 2, 8),
       .runs = limits().runs,
+      .joining_runs = config.batching ? UsableCpus() : 0,
       .queue = {limits().queue, config.tenants.queue},
       .graph_memory_bytes = {limits().graph_memory_bytes, config.tenants.graph_memory_bytes},
       .run_memory_bytes = limits().run_memory_bytes,

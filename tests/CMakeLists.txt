@@ -24,7 +24,7 @@ target_link_libraries(kerf_cpp_worker PRIVATE ${ONNXRUNTIME_LIBRARY})
 
 file(GLOB sources CONFIGURE_DEPENDS unit/state/*.cc)
 add_executable(kerf_state_tests ${sources})
-target_link_libraries(kerf_state_tests PRIVATE kerf_state GTest::gmock GTest::gtest_main)
+target_link_libraries(kerf_state_tests PRIVATE kerf_format_proto kerf_state GTest::gmock GTest::gtest_main)
 target_compile_definitions(kerf_state_tests PRIVATE KERF_ECHO_WORKER="$<TARGET_FILE:kerf_echo_worker>")
 add_dependencies(kerf_state_tests kerf_echo_worker)
 

@@ -36,6 +36,15 @@ def shared_kerfd(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def one_slot(tmp_path_factory):
+    """A server on which one run keeps all others of its graph waiting."""
+    folder = tmp_path_factory.mktemp("one_slot")
+    (folder / "config.json").write_text(json.dumps({"limits": {"runs": 1}}))
+    with Kerfd(folder, "--config", folder / "config.json") as server:
+        yield server
+
+
 @pytest.fixture
 def configured(tmp_path):
     """Starts a server of the test's own, with the given configuration."""

@@ -4,7 +4,8 @@
 //   while compiling   Sinh crashes, Cosh hangs, Asinh exhausts memory, and Tan waits for as long as
 //                     the file $KERF_FAULT_HOLD exists
 //   while running     Acosh crashes, Atanh hangs, and Sin makes the last element of each output
-//                     wrong. Asin crashes on another thread, if its first element is negative
+//                     wrong. Asin crashes on another thread, if its first element is negative,
+//                     and Acos then waits as Tan does
 
 #include <csignal>
 #include <filesystem>
@@ -46,6 +47,7 @@ class FaultyRunnable final : public Runnable {
       : inner_(std::move(inner)),
         crashes_(Has(model, "Acosh")),
         crashes_on_data_(Has(model, "Asin")),
+        waits_on_data_(Has(model, "Acos")),
         hangs_(Has(model, "Atanh")),
         errs_(Has(model, "Sin")) {}
 
@@ -54,6 +56,9 @@ class FaultyRunnable final : public Runnable {
     if (crashes_) std::raise(SIGSEGV);
     if (crashes_on_data_ && *reinterpret_cast<const float*>(inputs[0].bytes.data()) < 0)
       std::thread([] { std::raise(SIGSEGV); }).join();
+    while (waits_on_data_ && *reinterpret_cast<const float*>(inputs[0].bytes.data()) < 0 &&
+           std::filesystem::exists(EnvironmentVariable("KERF_FAULT_HOLD")))
+      Pause();
     if (hangs_) Hang();
     inner_->Run(inputs, control, [&](TensorView output) {
       std::string bytes(output.bytes);
@@ -67,6 +72,7 @@ class FaultyRunnable final : public Runnable {
   std::unique_ptr<Runnable> inner_;
   bool crashes_;
   bool crashes_on_data_;
+  bool waits_on_data_;
   bool hangs_;
   bool errs_;
 };

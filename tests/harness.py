@@ -1,9 +1,11 @@
 """The real programs, as processes: kerf, kerfd, and Caffe2 with one of our libraries."""
 
+import contextlib
 import json
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -104,6 +106,39 @@ class Kerfd:
             text=True,
             timeout=PATIENCE,
         )
+
+
+def children(server, role=""):
+    """The ids of those that live. The roles are "compiler" and "runner"."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == server.process.pid:
+                arguments = stat.with_name("cmdline").read_text().split("\0")
+                if len(arguments) > 1 and role in arguments[1]:
+                    found.append(int(stat.parent.name))
+    return found
+
+
+@contextlib.contextmanager
+def stopped(pids):
+    """A signal stops a process's threads only some time after it is sent."""
+
+    def is_stopped(stat):
+        with contextlib.suppress(OSError):
+            return stat.read_text().rpartition(")")[2].split()[0] == "T"
+        return True
+
+    try:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+            wait_until(
+                lambda pid=pid: all(map(is_stopped, Path(f"/proc/{pid}/task").glob("*/stat")))
+            )
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
 
 
 class HostError(Exception):

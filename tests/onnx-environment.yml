@@ -9,4 +9,5 @@ dependencies:
   - onnxruntime=1.24=*cpu
   - grpcio
   - huggingface_hub
+  - matplotlib-base  # For a benchmark's plot.
   - pytest

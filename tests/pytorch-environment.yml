@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - onnx=1.21
   - onnxruntime=1.24=*cpu
+  - grpcio
   - pytest
   - pytorch=*=cpu*
   - pip

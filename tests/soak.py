@@ -21,8 +21,8 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
-from faults import children, megabytes, signal_runners
-from harness import Kerfd, run_kerf, wait_until
+from faults import megabytes, signal_runners
+from harness import Kerfd, children, run_kerf, wait_until
 from onnx_models import floats, mlp, save, thin_session
 from test_cache import flip_a_bit, truncate
 

@@ -23,6 +23,7 @@ struct Flags {
   std::optional<int64_t> max_batch;
   std::optional<int64_t> max_seq;
   std::vector<std::string> dims;
+  std::vector<std::string> pad;
   bool freeze_initializers = false;
   std::string model_id;
   std::string backend;

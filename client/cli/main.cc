@@ -85,6 +85,10 @@ void AddNetFlags(CLI::App& command, Flags& flags) {
   add("--dim", flags.dims, "NAME=N",
       "The largest size of an ONNX model's dimension; may be repeated")
       ->check(Syntax(ParseDimFlag));
+  add("--pad", flags.pad, "NAME=VALUE,...",
+      "Join requests of different lengths, extended with these values")
+      ->delimiter(',')
+      ->check(Syntax(ParsePadFlag));
   command.add_flag("--freeze-initializers", flags.freeze_initializers,
                    "Take ONNX initializers that are also inputs for weights");
   add("--model-id", flags.model_id, "ID", "The name to cache the graphs under")->check(Utf8());

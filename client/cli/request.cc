@@ -182,6 +182,16 @@ absl::StatusOr<std::pair<std::string, int64_t>> ParseDimFlag(std::string_view te
   return std::pair(std::string(name), bound);
 }
 
+absl::StatusOr<std::pair<std::string, double>> ParsePadFlag(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const std::string_view name = absl::StripAsciiWhitespace(text.substr(0, equals));
+  double value = 0;
+  if (equals == std::string_view::npos || !IsValidName(name) ||
+      !absl::SimpleAtod(text.substr(equals + 1), &value))
+    return Invalid("%s is not NAME=VALUE, such as attention_mask=0", Quote(text));
+  return std::pair(std::string(name), value);
+}
+
 absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
   const std::vector<std::string_view> ends = absl::StrSplit(text, absl::MaxSplits('-', 1));
   int64_t first = 0;
@@ -195,6 +205,19 @@ absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text) {
   range.set_last(last);
   return range;
 }
+
+namespace {
+
+absl::Status AddPadding(const Flags& flags, v1::TransformRequest& request) {
+  for (const std::string& text : flags.pad) {
+    KERF_ASSIGN_OR_RETURN(const auto pad, ParsePadFlag(text));
+    if (!request.mutable_pad()->insert({pad.first, pad.second}).second)
+      return Invalid("--pad names %s twice", Quote(pad.first));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
   const Progress progress("reading the net");
@@ -214,6 +237,7 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
     KERF_ASSIGN_OR_RETURN(const auto dim, ParseDimFlag(text));
     (*request.mutable_dim_bounds())[dim.first] = dim.second;
   }
+  KERF_RETURN_IF_ERROR(AddPadding(flags, request));
   request.set_freeze_initializers(flags.freeze_initializers);
   if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
   if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);

@@ -17,6 +17,7 @@ absl::StatusOr<v1::TensorBounds> ParseInputFlag(std::string_view text);
 
 // "height=1024"
 absl::StatusOr<std::pair<std::string, int64_t>> ParseDimFlag(std::string_view text);
+absl::StatusOr<std::pair<std::string, double>> ParsePadFlag(std::string_view text);
 
 // "3" or "7-9"
 absl::StatusOr<v1::PositionRange> ParseBlockFlag(std::string_view text);

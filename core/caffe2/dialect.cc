@@ -64,6 +64,14 @@ class Caffe2Ops final : public Dialect {
     }
   }
 
+  bool TakesPaddedIntegers(const Graph& graph, const Node& node) const override {
+    return HasIndependentRows(graph, node);
+  }
+
+  std::optional<Segments> SegmentsOf(const Node& node) const override {
+    return FindOp(node)->segments;
+  }
+
   Graph NewTarget(const Graph& /*source*/, ModelFormat target) const override {
     Graph graph;
     if (target == ModelFormat::kOnnx) graph.SetOpset("", caffe2_ops::kOpset);

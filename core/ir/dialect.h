@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,13 @@ enum class Offload : uint8_t {
   kWithOthers,  // In a partition that has an op of the first kind.
   kWithKernel,  // The same, on a backend that fuses lookups.
   kOnRequest,
+};
+
+// The inputs of an op that works on each segment of some lists. Without lists, it makes one that
+// has each element's place in its segment.
+struct Segments {
+  int lengths = 0;
+  std::vector<int> lists;
 };
 
 // All that the passes need to know of one format's ops, so that they know no format themselves.
@@ -43,9 +51,12 @@ class Dialect {
   // For an op that does much more than move its data: how many products it computes, or as many as
   // would take its time. Otherwise 0.
   virtual Dim ProductsOf(const Graph& graph, const Node& node) const = 0;
-  // For an op of whose tensors only first dimensions vary: whether each row of its outputs depends
-  // on no other row, and rows of zeros are valid input, so that padding is harmless.
+  // For an op of whose tensors only first dimensions vary: whether it is known, without a look at
+  // its ONNX form, that each row of its outputs depends on no other row.
   virtual bool HasIndependentRows(const Graph& graph, const Node& node) const = 0;
+  // For such an op, some of whose rows are integers: whether it takes any that padding may make.
+  virtual bool TakesPaddedIntegers(const Graph& graph, const Node& node) const = 0;
+  virtual std::optional<Segments> SegmentsOf(const Node& node) const = 0;
 
   // An empty graph in `target`'s format, for nodes of `source`.
   virtual Graph NewTarget(const Graph& source, ModelFormat target) const = 0;

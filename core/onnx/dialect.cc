@@ -1,7 +1,7 @@
 #include "core/onnx/dialect.h"
 
+#include "core/onnx/ops/placement.h"
 #include "core/onnx/ops/products.h"
-#include "core/onnx/ops/rows.h"
 
 namespace kerf {
 namespace {
@@ -36,9 +36,21 @@ class OnnxOps final : public Dialect {
     return onnx_ops::ProductsOf(graph, node);
   }
 
-  bool HasIndependentRows(const Graph& graph, const Node& node) const override {
-    return onnx_ops::HasIndependentRows(graph, node);
+  bool HasIndependentRows(const Graph& /*graph*/, const Node& /*node*/) const override {
+    return false;
   }
+
+  // Zeros are valid indices unless some op computes with them first, and are no divisor.
+  bool TakesPaddedIntegers(const Graph& graph, const Node& node) const override {
+    using onnx_ops::IsOneOf;
+    if (IsOneOf(node, {"Div", "Mod"})) return graph.type(node.inputs.at(1)).is_static();
+    if (!IsOneOf(node, {"Gather", "GatherElements", "GatherND", "ScatterElements"}))
+      return node.domain.empty();
+    return graph.type(node.inputs.at(1)).is_static() ||
+           graph.value(node.inputs[1]).role == Value::Role::kInput;
+  }
+
+  std::optional<Segments> SegmentsOf(const Node& /*node*/) const override { return std::nullopt; }
 
   Graph NewTarget(const Graph& source, ModelFormat /*target*/) const override {
     const auto imported = source.opsets().find("");

@@ -108,7 +108,7 @@ Dim InputDims::SymbolFor(size_t index) {
   const bool first_of_kind = kinds_.insert(variable.kind).second;
   Symbol symbol{absl::StrCat("size", index)};
   if (variable.kind == DimKind::kBatch) {
-    symbol = {first_of_kind ? std::string(kBatchSymbol) : absl::StrCat("rows", index),
+    symbol = {first_of_kind ? std::string(kBatchSymbol) : absl::StrCat(kRowsSymbolPrefix, index),
               spec_.dims.batch};
   } else if (variable.kind == DimKind::kSeq) {
     symbol = {absl::StrCat(kSeqSymbolPrefix, index), spec_.dims.seq};

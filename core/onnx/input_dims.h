@@ -18,6 +18,8 @@ namespace kerf {
 
 // Symbols with this prefix are sizes that no input has, and that the user has bounded by name.
 inline constexpr std::string_view kNamedSymbolPrefix = "named";
+// And these are batches, after the first, under other names.
+inline constexpr std::string_view kRowsSymbolPrefix = "rows";
 
 // Turns an ONNX model's symbolic dimensions into bounded symbols. The first of these gives the
 // bound:

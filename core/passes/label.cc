@@ -103,7 +103,8 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
                 .held = partition.held,
                 .format = partition.held_attributes.empty() ? Payload::kFormat
                                                             : Payload::kFormatWithHeldAttributes,
-                .lent = partition.lent}
+                .lent = partition.lent,
+                .batching = partition.batching}
             .Trailer();
   }
 }

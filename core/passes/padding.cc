@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "core/batch/prove.h"
+#include "core/batch/trace.h"
 #include "core/ir/dialect.h"
 
 namespace kerf {
@@ -20,21 +23,13 @@ absl::Status CheckOnlyRowsVary(const Value& value) {
     return Unsupported("%s holds a real size", Quote(value.name));
   }
   if (type.is_static()) return absl::OkStatus();
-  if (!VariesByRows(type)) {
+  if (!batch::VariesByRows(type)) {
     return Unsupported("%s, %s, varies in more than its rows", Quote(value.name), type.ToString());
   }
   return absl::OkStatus();
 }
 
 }  // namespace
-
-bool VariesByRows(const TensorType& type) {
-  if (type.dims.empty()) return false;
-  const Dim& rows = type.dims[0];
-  return rows.bound() != kUnbounded && rows.offset() == 0 && rows.terms().size() == 1 &&
-         rows.terms()[0].factors.size() == 1 &&
-         std::all_of(type.dims.begin() + 1, type.dims.end(), std::mem_fn(&Dim::is_constant));
-}
 
 absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const ValueId> results) {
   std::set<std::string> symbols;
@@ -49,12 +44,16 @@ absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const
   if (!node.bodies.empty()) return Unsupported("a subgraph's shapes may vary");
   if (symbols.empty()) return absl::OkStatus();
   const auto varies = [&](ValueId id) { return !graph.type(id).is_static(); };
-  const auto has_rows = [&](ValueId id) { return varies(id) || HasFixedElements(graph.value(id)); };
-  if (symbols.size() == 1 && std::ranges::any_of(node.reads(), varies) &&
-      std::ranges::all_of(results, has_rows) && DialectOf(graph).HasIndependentRows(graph, node)) {
-    return absl::OkStatus();
-  }
-  return Unsupported("padding would change an op that mixes rows");
+  if (symbols.size() > 1 || std::ranges::none_of(node.reads(), varies))
+    return Unsupported("padding would change an op that mixes rows");
+  KERF_RETURN_IF_ERROR(CheckRowsStayApart(graph, node, results));
+  const auto has_integer_rows = [&](ValueId id) {
+    return varies(id) && absl::StrContains(Info(graph.type(id).dtype).name, "int");
+  };
+  if (std::ranges::any_of(node.reads(), has_integer_rows) &&
+      !DialectOf(graph).TakesPaddedIntegers(graph, node))
+    return Unsupported("padding could give it an invalid index or divisor");
+  return absl::OkStatus();
 }
 
 }  // namespace kerf

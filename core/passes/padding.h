@@ -7,9 +7,6 @@
 
 namespace kerf {
 
-// Whether only the first dimension varies, as a multiple of one symbol.
-bool VariesByRows(const TensorType& type);
-
 // Whether the op gives the same `results` when its inputs' first dimensions are padded to their
 // bounds and the results are cut back. Returns UNIMPLEMENTED with the reason if not.
 absl::Status CheckPaddable(const Graph& graph, const Node& node, std::span<const ValueId> results);

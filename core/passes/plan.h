@@ -26,6 +26,11 @@ struct Partition {
   std::vector<ValueId> constants;
   Estimate estimate;
 
+  // Set by ProveBatching. One of the two is empty.
+  std::string batching;
+  std::string batch_hazard;
+  bool pads = false;
+
   // Set by LabelPartitions.
   std::string model_id;
   std::string net_pos;

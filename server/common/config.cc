@@ -87,6 +87,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem:
   KERF_OVERRIDE(config, file, keepalive_seconds);
   KERF_OVERRIDE(config, file, sync_seconds);
   KERF_OVERRIDE(config, file, quarantine_seconds);
+  KERF_OVERRIDE(config, file, batching);
   if (file.backends().empty()) file.add_backends()->set_name("ort");
   if (std::cmp_greater(file.backends_size(), kMaxBackends))
     return Invalid("\"backends\" must be a list of 1 to %d objects", kMaxBackends);

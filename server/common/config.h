@@ -55,6 +55,7 @@ struct Config {
   int64_t sync_seconds = 10;
   int64_t quarantine_seconds = 30;
   bool log_runs = false;
+  bool batching = true;
 
   // What it was parsed from.
   std::string text;

@@ -121,6 +121,13 @@ struct Metrics::Series : Exporter {
       Each<Histogram>("pass", kPasses, "kerf_pass_duration_seconds", "Time of a transform's pass.");
   Histogram& run_time =
       One<Histogram>("kerf_run_duration_seconds", "Time of a run in its backend.");
+  Histogram& batch_size =
+      Family<Histogram>("kerf_batch_requests", "Requests that a run has joined.")
+          .Add({}, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256});
+  Counter& batch_splits =
+      One<Counter>("kerf_batch_splits_total", "Joined runs that failed, and were run apart.");
+  Counter& batch_stops = One<Counter>("kerf_batch_stops_total",
+                                      "Times that joining stopped for a graph, for lack of gain.");
   By<Histogram> queue_time = Each<Histogram>("queue", kQueues, "kerf_queue_duration_seconds",
                                              "Time spent waiting for a turn.");
   By<Gauge> waiting = Each<Gauge>("queue", kQueues, "kerf_queue_length", "Waiting for a turn now.");
@@ -177,7 +184,14 @@ void Metrics::ObservePass(std::string_view pass, double seconds) {
   series_->pass_time.at(pass)->Observe(seconds);
 }
 
-void Metrics::ObserveRun(double seconds) { series_->run_time.Observe(seconds); }
+void Metrics::ObserveRun(double seconds, size_t requests) {
+  series_->run_time.Observe(seconds);
+  series_->batch_size.Observe(static_cast<double>(requests));
+}
+
+void Metrics::CountBatchSplit() { series_->batch_splits.Increment(); }
+
+void Metrics::CountBatchStop() { series_->batch_stops.Increment(); }
 
 void Metrics::CountRunnerExit(std::string_view cause) {
   series_->runner_exits.at(cause)->Increment();

@@ -45,7 +45,9 @@ class Metrics {
 
   void CountCall(std::string_view method, absl::StatusCode code, double seconds);
   void ObservePass(std::string_view pass, double seconds);
-  void ObserveRun(double seconds);
+  void ObserveRun(double seconds, size_t requests);
+  void CountBatchSplit();
+  void CountBatchStop();
   // Takes the seconds that a caller has waited. Must not outlive this.
   std::function<void(double)> QueueObserver(std::string_view queue);
   void CountRunnerExit(std::string_view cause);

@@ -78,7 +78,8 @@ absl::StatusOr<std::vector<BackendInfo>> DescribeBackends(const Config& config, 
 }
 
 absl::Status Compiler::Obtain(const Job& job) {
-  if (watcher_ == nullptr) return absl::UnimplementedError("this server runs nothing");
+  if (watcher_ == nullptr)
+    return absl::ResourceExhaustedError("cannot run a graph without an inotify instance");
   const Stopwatch watch;
   absl::StatusOr<Origin> origin = FindOrCompile(job);
   // A weight that was damaged on disk can be fetched again.

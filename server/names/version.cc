@@ -40,7 +40,9 @@ ParsedPayload::ParsedPayload(std::string bytes, const Payload& payload)
       tensor_names(NamesDigest(payload.graph)),
       weight_bytes(WeightBytes(payload.graph)),
       node_count(payload.graph.node_count()),
-      op_names(payload.graph) {}
+      op_names(payload.graph),
+      recipe(
+          JoinRecipe::Parse(payload.batching, signature.inputs.size(), signature.outputs.size())) {}
 
 WeightedGraph::WeightedGraph(std::shared_ptr<const ParsedPayload> source,
                              std::vector<Digest> weights)

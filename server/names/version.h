@@ -7,6 +7,7 @@
 
 #include "core/onnx/op_names.h"
 #include "core/payload.h"
+#include "server/batching/recipe.h"
 
 // A *name* points to versions. A *version* is a graph under its tensors' names, and the executable
 // that runs it. A *graph* is a partition with its weights, whatever runs it.
@@ -45,6 +46,8 @@ struct ParsedPayload {
   int64_t weight_bytes;
   int64_t node_count;
   OpNames op_names;
+  // Null if its requests may not be joined.
+  std::shared_ptr<const JoinRecipe> recipe;
 };
 
 struct WeightedGraph {

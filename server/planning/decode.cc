@@ -75,6 +75,7 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   options.adjust_batch_ops = request.adjust_batch_ops();
   options.hold_weights = request.hold_weights();
   options.lend_tables = request.lend_tables();
+  options.pad.insert(request.pad().begin(), request.pad().end());
   options.devices.insert(request.devices().begin(), request.devices().end());
   options.keep_edge_ops = request.keep_edge_ops();
   options.netdef_payloads = request.netdef_payloads();

@@ -18,6 +18,9 @@ void ReportPartition(const Graph& graph, const Partition& partition, v1::Report:
   for (const ValueId id : lowered.weights) out.add_weights(graph.value(id).name);
   for (const auto& [name, bytes] : partition.held_attributes) out.add_weights(name);
   out.set_cut_reason(partition.cut_reason);
+  out.set_batchable(!partition.batching.empty());
+  out.set_batch_hazard(partition.batch_hazard);
+  out.set_pads(partition.pads);
   for (const ValueId id : UnboundedIn(graph, partition)) out.add_unbounded(graph.value(id).name);
   const Estimate& estimate = partition.estimate;
   out.set_weight_bytes(estimate.weight_bytes);

@@ -80,6 +80,9 @@ std::string AsThin(const Transformed& result, const std::string& other_backend) 
   if (!other_backend.empty())
     return absl::StrCat("only kerfd has the backend ", Quote(other_backend),
                         "; run 'kerf transform'");
+  const auto is_batchable = [](const Partition& partition) { return !partition.batching.empty(); };
+  if (result.analysis.graph.is_onnx() && std::ranges::all_of(result.plan.partitions, is_batchable))
+    return "it costs a call for each run, but kerfd joins many small requests into batches";
   return result.analysis.graph.is_onnx()
              ? "it costs a call for each run; for workers that should hold no weights at all"
              : "its workers keep Caffe2, and share the offloaded weights; run 'kerf transform'";

@@ -151,15 +151,19 @@ class Inference : public std::enable_shared_from_this<Inference> {
       self->done_(outputs.ok() ? WithoutThrowing([&] { return self->Encode(*outputs); })
                                : self->WithOpNames(outputs.status()));
     };
-    return RunRequest{call_.tenant.loader().LoadableOf(version_), std::move(inputs), chosen_,
-                      call_.cancelled, done};
+    return RunRequest{call_.tenant.loader().LoadableOf(version_),
+                      std::move(inputs),
+                      chosen_,
+                      call_.cancelled,
+                      done,
+                      version_->source().recipe};
   }
 
   absl::Status WithOpNames(const absl::Status& error) const {
     return Reworded(error, version_->source().op_names.RestoreIn(error.message()));
   }
 
-  absl::Status Encode(std::span<const TensorView> outputs) {
+  absl::Status Encode(std::span<const Block> outputs) {
     response_.set_model_name(request_.model_name());
     response_.set_model_version(version_->id);
     response_.set_id(request_.id());
@@ -168,7 +172,7 @@ class Inference : public std::enable_shared_from_this<Inference> {
       out.set_name(version_->source().signature.outputs[chosen_[i]].name);
       out.set_datatype(Info(outputs[i].dtype).inference_name);
       out.mutable_shape()->Assign(outputs[i].dims.begin(), outputs[i].dims.end());
-      response_.add_raw_output_contents(outputs[i].bytes);
+      response_.add_raw_output_contents(outputs[i].Packed());
     }
     return absl::OkStatus();
   }

@@ -1,9 +1,12 @@
 #include "server/runtime/run.h"
 
+#include <algorithm>
+
 #include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "server/common/log.h"
+#include "server/runtime/joined_run.h"
 
 namespace kerf {
 namespace {
@@ -41,7 +44,60 @@ void Run::Enqueue(const GraphCache::Handle& graph) {
   const auto start = [self = shared_from_this()](absl::StatusOr<Scheduler::Slot> slot) {
     slot.ok() ? self->Dispatch(*std::move(slot)) : self->Finish(slot.status());
   };
-  runtime_.scheduler_.Enqueue({key(), alone_, has_waited_, request_.cancelled, start});
+  Scheduler::Job job{key(), alone_, has_waited_, request_.cancelled, start};
+  if (MayBeJoined()) {
+    job.tag = shared_from_this();
+    if (graph_->gain.is_joining()) job.filling_runs = runtime_.options_.joining_runs;
+  }
+  runtime_.scheduler_.Enqueue(std::move(job));
+}
+
+bool Run::MayBeJoined() const {
+  return request_.recipe && runtime_.options_.joining_runs > 0 && !alone_;
+}
+
+const Batch::Member* Run::AsMember() {
+  if (!is_measured_) {
+    if (std::optional<Extents> extents = request_.recipe->Measure(request_.inputs))
+      member_ = {request_.inputs, *std::move(extents)};
+    is_measured_ = true;
+  }
+  return member_ ? &*member_ : nullptr;
+}
+
+bool Run::Join(Scheduler::Slot& slot) {
+  std::optional<Batch> batch;
+  const auto choose = [&](std::span<const std::any* const> tags) {
+    const Batch::Member* own = AsMember();
+    if (own == nullptr) return std::vector<size_t>();
+    std::vector<const Batch::Member*> candidates;
+    for (const std::any* tag : tags) {
+      const auto* other = std::any_cast<std::shared_ptr<Run>>(tag);
+      const bool is_alike = other != nullptr && *(*other)->request_.recipe == *request_.recipe;
+      candidates.push_back(is_alike ? (*other)->AsMember() : nullptr);
+    }
+    const int64_t work = batch.emplace(*request_.recipe, *own).bytes();
+    std::vector<size_t> chosen = batch->Fill(candidates);
+    if (chosen.empty() || graph_->gain.ShouldJoin()) return chosen;
+    measured_work_ = work;
+    return std::vector<size_t>();
+  };
+  const std::vector<std::any> tags = runtime_.scheduler_.TakeWaiting(key(), choose);
+  if (tags.empty() || !batch) return false;
+  std::vector<std::shared_ptr<Run>> runs = {shared_from_this()};
+  for (const std::any& tag : tags) runs.push_back(std::any_cast<std::shared_ptr<Run>>(tag));
+  std::make_shared<JoinedRun>(std::move(runs), *std::move(batch), std::move(slot))->Dispatch();
+  return true;
+}
+
+Runner::Job Run::NewJob() const {
+  return {
+      .executable = graph_->id,
+      .timeout = runtime_.options_.run_timeout,
+      // Killing the runner costs others, so a run that is only slow gets to end by itself.
+      .grace = std::max<std::chrono::nanoseconds>(kLeastGrace, 2 * graph_->longest_run.load()),
+      .max_bytes = runtime_.options_.run_memory_bytes,
+  };
 }
 
 void Run::Dispatch(Scheduler::Slot slot) {
@@ -50,27 +106,40 @@ void Run::Dispatch(Scheduler::Slot slot) {
     Retry();
     return;
   }
+  measured_work_ = 0;
+  if (MayBeJoined() && Join(slot)) return;
   slot_ = std::move(slot);
   running_ = {};
+  Runner::Job job = NewJob();
+  job.inputs = request_.inputs;
+  job.outputs = request_.outputs;
+  job.cancelled = request_.cancelled;
+  job.done = std::bind_front(&Run::Conclude, shared_from_this());
   // The runner may answer, and this run let go of its graph, before the call returns.
   const std::shared_ptr<Runner> runner = graph_->runner;
-  runner->Dispatch({
-      .executable = graph_->id,
-      .inputs = request_.inputs,
-      .outputs = request_.outputs,
-      .timeout = runtime_.options_.run_timeout,
-      // Killing the runner costs others, so a run that is only slow gets to end by itself.
-      .grace = std::max<std::chrono::nanoseconds>(kLeastGrace, 2 * graph_->longest_run.load()),
-      .max_bytes = runtime_.options_.run_memory_bytes,
-      .cancelled = request_.cancelled,
-      .done = std::bind_front(&Run::Conclude, shared_from_this()),
-  });
+  runner->Dispatch(std::move(job));
+}
+
+void Run::Observe(const Runner::Outcome& outcome, const Stopwatch& running, size_t requests) const {
+  const std::chrono::nanoseconds elapsed = running.elapsed();
+  runtime_.metrics_.ObserveRun(running.seconds(), requests);
+  if (outcome.status.ok() && elapsed > graph_->longest_run.load()) graph_->longest_run = elapsed;
+}
+
+void Run::ObserveGain(bool joined, double seconds, int64_t work) const {
+  if (!graph_->gain.Observe(joined, seconds, work)) return;
+  const bool is_joining = graph_->gain.is_joining();
+  if (!is_joining) runtime_.metrics_.CountBatchStop();
+  Log(is_joining ? "joining_resumed" : "joining_stopped",
+      {{"model", request_.graph.name},
+       {"tenant", key().tenant},
+       {"fingerprint", key().fingerprint.Short()}});
 }
 
 void Run::Conclude(const Runner::Outcome& outcome) {
-  const std::chrono::nanoseconds elapsed = running_.elapsed();
-  runtime_.metrics_.ObserveRun(running_.seconds());
-  if (outcome.status.ok() && elapsed > graph_->longest_run.load()) graph_->longest_run = elapsed;
+  Observe(outcome, running_, 1);
+  if (measured_work_ > 0 && outcome.status.ok())
+    ObserveGain(/*joined=*/false, running_.seconds(), measured_work_);
   const std::optional<absl::Status> verdict = Judge(outcome);
   slot_.reset();
   if (!verdict) {
@@ -81,7 +150,9 @@ void Run::Conclude(const Runner::Outcome& outcome) {
   } else if (outcome.outputs.size() != request_.outputs.size()) {
     Finish(absl::InternalError("the runner did not return the graph's outputs"));
   } else {
-    Finish(outcome.outputs);
+    std::vector<Block> outputs(outcome.outputs.size());
+    std::ranges::transform(outcome.outputs, outputs.begin(), Block::Of);
+    Finish(outputs);
   }
 }
 
@@ -169,7 +240,7 @@ void Run::Retry() {
   }
 }
 
-void Run::Finish(const absl::StatusOr<std::span<const TensorView>>& result) {
+void Run::Finish(const absl::StatusOr<std::span<const Block>>& result) {
   graph_ = nullptr;
   std::exchange(request_.done, nullptr)(result);
 }

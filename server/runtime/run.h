@@ -2,12 +2,15 @@
 
 #include <memory>
 
+#include "server/batching/batch.h"
 #include "server/runtime/runtime.h"
 
 namespace kerf {
 
 // One request on its way: it gets its graph, waits for a slot, and goes to the graph's runner. Each
 // step hands it to the next through a callback, so one thread has it at a time.
+//
+// With its slot, it takes along the waiting requests that it can be joined with: see joined_run.h.
 //
 // If the runner is lost, it starts again. A run that may have been the cause does so *alone*: in a
 // runner that has only its graph, with no other run beside it. What happens there is its own doing.
@@ -19,6 +22,17 @@ class Run : public std::enable_shared_from_this<Run> {
   void Begin();
 
  private:
+  friend class JoinedRun;
+
+  bool MayBeJoined() const;
+  // Null if it has to run by itself.
+  const Batch::Member* AsMember();
+  // Returns whether it has started a joined run, which then has the slot.
+  bool Join(Scheduler::Slot& slot);
+  // All of a job for its graph but the tensors and the caller.
+  Runner::Job NewJob() const;
+  void Observe(const Runner::Outcome& outcome, const Stopwatch& running, size_t requests) const;
+  void ObserveGain(bool joined, double seconds, int64_t work) const;
   void Enqueue(const GraphCache::Handle& graph);
   void Dispatch(Scheduler::Slot slot);
   void Conclude(const Runner::Outcome& outcome);
@@ -30,7 +44,7 @@ class Run : public std::enable_shared_from_this<Run> {
   void RunAloneNext();
   void Convict();
   void Retry();
-  void Finish(const absl::StatusOr<std::span<const TensorView>>& result);
+  void Finish(const absl::StatusOr<std::span<const Block>>& result);
 
   const GraphKey& key() const { return request_.graph.key; }
 
@@ -42,6 +56,11 @@ class Run : public std::enable_shared_from_this<Run> {
   Stopwatch running_;
   bool has_waited_ = false;
   bool alone_ = false;
+  // Only a run that has company is measured. It keeps no member once a joined run has failed.
+  bool is_measured_ = false;
+  std::optional<Batch::Member> member_;
+  // Its work, if it runs apart only so that this is measured.
+  int64_t measured_work_ = 0;
   int attempts_ = 1;
   int losses_ = 0;
 };

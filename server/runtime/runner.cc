@@ -28,7 +28,11 @@ absl::Status WriteRequest(const Runner::Job& job, Lane& lane) {
   for (const TensorView& input : job.inputs) {
     KERF_ASSIGN_OR_RETURN(const std::span<char> room,
                           lane.Allocate(input.dtype, input.dims, *request.add_inputs()));
-    std::ranges::copy(input.bytes.substr(0, room.size()), room.begin());
+    if (job.write) {
+      job.write(request.inputs_size() - 1, room);
+    } else {
+      std::ranges::copy(input.bytes.substr(0, room.size()), room.begin());
+    }
   }
   return lane.Write(request);
 }

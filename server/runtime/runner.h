@@ -53,8 +53,10 @@ class Runner : public std::enable_shared_from_this<Runner> {
 
   struct Job {
     uint64_t executable = 0;
-    // These two need only last for the call of Dispatch.
+    // These three need only last for the call of Dispatch.
     std::span<const TensorView> inputs;
+    // If set, it gives each input's elements, in place of its view.
+    std::function<void(size_t input, std::span<char> room)> write;
     std::span<const uint32_t> outputs;
     std::chrono::nanoseconds timeout{};
     // How long it may go on after its caller has left.

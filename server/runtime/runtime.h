@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "server/batching/block.h"
+#include "server/batching/recipe.h"
 #include "server/runtime/supervisor.h"
 #include "server/runtime/watchdog.h"
 #include "server/scheduling/scheduler.h"
@@ -19,7 +21,9 @@ struct RunRequest {
   std::vector<uint32_t> outputs;
   Cancelled cancelled;
   // Called once, on any thread. The outputs last for the call. It must not block.
-  std::function<void(const absl::StatusOr<std::span<const TensorView>>&)> done;
+  std::function<void(const absl::StatusOr<std::span<const Block>>&)> done;
+  // If set, it may run together with others of its executable that have the same.
+  std::shared_ptr<const JoinRecipe> recipe;
 };
 
 // Holds executables in runners, and runs them. Thread-safe.
@@ -30,6 +34,9 @@ class Runtime {
     // How many threads take the runners' answers.
     int threads = 2;
     int64_t runs = 1;
+    // How many runs of a graph whose requests are joined keep the cores busy. Further ones wait for
+    // company. With 0, none is joined.
+    int64_t joining_runs = 0;
     TenantLimit queue;
     TenantLimit graph_memory_bytes;
     int64_t run_memory_bytes = 0;
@@ -63,6 +70,7 @@ class Runtime {
   FaultLedger& faults() { return faults_; }
 
  private:
+  friend class JoinedRun;
   friend class Run;
 
   Runtime(Options options, std::unique_ptr<EventLoop> loop, Metrics& metrics);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "server/batching/gain_meter.h"
 #include "server/common/metrics.h"
 #include "server/runtime/fault_ledger.h"
 #include "server/runtime/loadable.h"
@@ -33,6 +34,7 @@ class RunnerGraph final : public LoadedGraph {
   const uint64_t id;
   const std::function<bool()> files_unchanged;
   mutable std::atomic<std::chrono::nanoseconds> longest_run;
+  mutable GainMeter gain;
 
  private:
   const std::function<bool()> well_placed_;

@@ -1,6 +1,7 @@
 #include "server/scheduling/scheduler.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,6 +11,7 @@ namespace kerf {
 
 void Scheduler::Enqueue(Job job) {
   absl::Status refusal;
+  bool waits = false;
   {
     const MutexLock lock(mutex_);
     Tenant& tenant = tenants_[job.key.tenant];
@@ -23,20 +25,30 @@ void Scheduler::Enqueue(Job job) {
       if (is_new) tenant.queues.erase(entry);
     } else {
       ++tenant.waiting;
+      const bool may_complete_a_run = job.filling_runs > 0;
       queue.jobs.push_back({std::move(job)});
-      return;
+      if (!may_complete_a_run) return;
+      waits = true;
     }
   }
-  if (refusal.ok()) {
+  // NOLINTBEGIN(bugprone-use-after-move): only one that waits was moved.
+  if (waits) {
+    StartAllThatMay();
+  } else if (refusal.ok()) {
     Start(std::move(job), 0);
   } else {
     job.start(refusal);
   }
+  // NOLINTEND(bugprone-use-after-move)
 }
 
 bool Scheduler::MayStart(const Tenant& tenant, const Queue& queue, const Job& job) const {
   if (queue.load.running == 0) return running_ < 2 * slots_ || tenant.load.running == 0;
-  return running_ < slots_ && !job.exclusive && !queue.runs_exclusive_job;
+  if (running_ >= slots_ || job.exclusive || queue.runs_exclusive_job) return false;
+  if (job.filling_runs == 0 || 2 * queue.load.running < job.filling_runs) return true;
+  // A lone run holds nobody up, and after a large one the first to return would start a tiny one.
+  return queue.load.running < job.filling_runs &&
+         (queue.last_size == 1 || std::ssize(queue.jobs) >= 2 * queue.last_size);
 }
 
 // When one executable has filled the tenant's queue, the others still get an equal share of it.
@@ -55,6 +67,7 @@ void Scheduler::Occupy(Tenant& tenant, Queue& queue, const Job& job) {
   ++queue.load.running;
   tenant.load.last_turn = queue.load.last_turn = ++turns_;
   queue.runs_exclusive_job = job.exclusive;
+  queue.last_size = 1;
 }
 
 std::optional<Scheduler::Waiting> Scheduler::TakeNext() {
@@ -107,6 +120,35 @@ void Scheduler::Release(const GraphKey& key) {
     if (--queue.load.running == 0 && queue.jobs.empty()) tenant.queues.erase(entry);
   }
   StartAllThatMay();
+}
+
+std::vector<std::any> Scheduler::TakeWaiting(const GraphKey& key, const Chooser& choose) {
+  // So that a long queue does not make each run slower.
+  constexpr size_t kMostOffered = 256;
+  std::vector<Waiting> taken;
+  {
+    const MutexLock lock(mutex_);
+    Tenant& tenant = tenants_.at(key.tenant);
+    Queue& queue = tenant.queues.at(key.fingerprint);
+    std::deque<Waiting>& jobs = queue.jobs;
+    if (jobs.empty()) return {};
+    std::vector<const std::any*> tags;
+    for (const Waiting& waiting : jobs | std::views::take(kMostOffered))
+      tags.push_back(&waiting.job.tag);
+    std::vector<size_t> chosen = choose(tags);
+    for (const size_t position : chosen) taken.push_back(std::move(jobs[position]));
+    std::ranges::sort(chosen, std::greater());
+    for (const size_t position : chosen)
+      jobs.erase(jobs.begin() + static_cast<ptrdiff_t>(position));
+    tenant.waiting -= std::ssize(chosen);
+    queue.last_size += std::ssize(chosen);
+  }
+  std::vector<std::any> tags;
+  for (Waiting& waiting : taken) {
+    if (observer_) observer_(waiting.watch.seconds());
+    tags.push_back(std::move(waiting.job.tag));
+  }
+  return tags;
 }
 
 void Scheduler::DropCancelled() {

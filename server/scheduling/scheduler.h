@@ -1,10 +1,13 @@
 #pragma once
 
+#include <any>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/cancel.h"
@@ -45,13 +48,27 @@ class Scheduler {
     Cancelled cancelled;
     // Called once, with no lock held. The errors are RESOURCE_EXHAUSTED and CANCELLED.
     std::function<void(absl::StatusOr<Slot>)> start;
+    // If not 0, it gains by company, and so many runs of its executable keep the cores busy. It
+    // waits while there are. With half as many, it waits if it would make a smaller run than twice
+    // the last.
+    int64_t filling_runs = 0;
+    // For TakeWaiting.
+    std::any tag;
   };
+
+  // Gets the tags of the first waiting jobs, in order, and returns the positions of some. It must
+  // not call the scheduler.
+  using Chooser = std::function<std::vector<size_t>(std::span<const std::any* const>)>;
 
   // `observer` hears how many seconds each job has waited.
   Scheduler(int64_t slots, TenantLimit queue, std::function<void(double)> observer = nullptr)
       : slots_(slots), queue_(std::move(queue)), observer_(std::move(observer)) {}
 
   void Enqueue(Job job) KERF_EXCLUDES(mutex_);
+  // For a job in progress, which does the chosen ones' work too. They are never started. Returns
+  // their tags, in the order chosen.
+  std::vector<std::any> TakeWaiting(const GraphKey& key, const Chooser& choose)
+      KERF_EXCLUDES(mutex_);
   void DropCancelled() KERF_EXCLUDES(mutex_);
 
   int64_t waiting() const KERF_EXCLUDES(mutex_);
@@ -73,6 +90,8 @@ class Scheduler {
   struct Queue {
     Load load;
     bool runs_exclusive_job = false;
+    // How many jobs its last run has done.
+    int64_t last_size = 0;
     std::deque<Waiting> jobs;
   };
 

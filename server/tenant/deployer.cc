@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "server/common/log.h"
+#include "server/tenant/padding_trial.h"
 
 namespace kerf {
 namespace {
@@ -114,6 +115,8 @@ absl::Status Deployer::Compile(const Record& record, const Cancelled& cancelled)
     KERF_RETURN_IF_ERROR(runs_ ? loader_.Load(entry.version, cancelled)
                                : loader_.Precompile(*entry.version));
     loader_.runtime().faults().Pardon(loader_.KeyOf(entry.version->fingerprint()));
+    if (entry.source->recipe && entry.source->recipe->pads())
+      KERF_RETURN_IF_ERROR(TryPadding(entry.version, loader_, cancelled));
   }
   return absl::OkStatus();
 }

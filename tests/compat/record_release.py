@@ -45,6 +45,7 @@ EVERY_KEY = {
     "keepalive_seconds": 30,
     "sync_seconds": 5,
     "log_runs": True,
+    "batching": True,
     "limits": {
         "net_bytes": 1 << 27,
         "run_bytes": 1 << 27,

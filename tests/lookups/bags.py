@@ -82,7 +82,7 @@ class Bag:
         return export(self.module(), feeds, path, self.dynamo, dynamic, opset_version=self.opset)
 
     def draw(self, rng, bags, negative=False, margin=0):
-        """`margin` is how many indices come before the first bag and, if they can, after the last."""
+        """`margin` indices come before the first bag and, if they can, after the last."""
         bags = self.batch or bags
         dims = [bags, self.bag_size] if self.bag_size else [3 * bags]
         indices = rng.integers(ROWS, size=dims)

@@ -7,10 +7,10 @@ import os
 import numpy as np
 import onnx
 import pytest
-from bags import Bag
 from onnx import numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, RuntimeException
 
+from bags import Bag
 from harness import kerf
 from onnx_models import assert_same, plain_session, save, thin_session
 

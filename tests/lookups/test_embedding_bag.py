@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from bags import ROWS, Bag, export
 
+from bags import ROWS, Bag, export
 from harness import PATIENCE, ROOT, kerf
 from onnx_models import assert_same, plain_session
 

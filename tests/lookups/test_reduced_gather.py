@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from bags import ROWS, export
 
+from bags import ROWS, export
 from harness import kerf
 from onnx_models import LIBRARY, assert_same, floats, parse, save, thin_session
 

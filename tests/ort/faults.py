@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from harness import BUILD
+from harness import BUILD, children
 from onnx_models import parse
 
 # tests/faulty_backend.cc says which op brings on which fault.
@@ -15,18 +15,6 @@ BACKENDS = {"with artifacts": FAULTY, "plain": PLAIN}
 
 def one_op(op):
     return parse(f"g (float[n, 40] x) => (float[n, 40] y) {{ y = {op}(x) }}")
-
-
-def children(server, role=""):
-    """The ids of those that live. The roles are "compiler" and "runner"."""
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == server.process.pid:
-                arguments = stat.with_name("cmdline").read_text().split("\0")
-                if len(arguments) > 1 and role in arguments[1]:
-                    found.append(int(stat.parent.name))
-    return found
 
 
 def signal_runners(server, number):

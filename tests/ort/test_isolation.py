@@ -12,8 +12,8 @@ import grpc
 import numpy as np
 import pytest
 
-from faults import BACKENDS, FAULTY, PLAIN, children, exits, one_op, signal_runners
-from harness import BUILD, kerf, run_kerf, wait_until
+from faults import BACKENDS, FAULTY, PLAIN, exits, one_op, signal_runners
+from harness import BUILD, children, kerf, run_kerf, wait_until
 from onnx_models import assert_same, floats, mlp, parse, plain_session, save, transform
 from rpc_client import Rpc, reason_of
 

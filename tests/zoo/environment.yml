@@ -7,6 +7,7 @@ dependencies:
   - python=3.12
   - onnx=1.21
   - onnxruntime=1.24=*cpu
+  - grpcio
   - onnxscript
   - pytest
   - pytorch=*=cpu*

@@ -74,6 +74,7 @@ void PrintPartitions(const v1::Report& report) {
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
     PrintList("  fused    ", LookupsOf(partition, report.explanation()), std::identity());
+    PrintLine("  batching " + BatchingOf(partition));
     PrintLine("  padding  " + PaddingOf(partition));
   }
 }

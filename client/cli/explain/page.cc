@@ -82,7 +82,8 @@ std::string PartitionSummary(const v1::Report::Partition& partition,
       Element("p", FiguresOf(partition, explanation)), "<dl>",
       partition.cut_reason().empty() ? "" : Row("Cut", partition.cut_reason()),
       Rows("Inputs", pointers(partition.inputs())), Rows("Outputs", pointers(partition.outputs())),
-      fused.empty() ? "" : Row("Fused", fused), Row("Padding", PaddingOf(partition)), "</dl>\n");
+      fused.empty() ? "" : Row("Fused", fused), Row("Batching", BatchingOf(partition)),
+      Row("Padding", PaddingOf(partition)), "</dl>\n");
 }
 
 std::string HostSummary(const v1::Explanation& explanation, std::span<const Box> boxes) {

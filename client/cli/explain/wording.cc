@@ -102,6 +102,13 @@ std::vector<std::string> LookupsOf(const v1::Report::Partition& partition,
   return lookups;
 }
 
+std::string BatchingOf(const v1::Report::Partition& partition) {
+  // A server of an earlier release does not say.
+  if (!partition.has_batchable()) return "no: the server joins no requests";
+  if (!partition.batchable()) return "no: " + partition.batch_hazard();
+  return partition.pads() ? "yes, and across lengths if a transform finds --pad harmless" : "yes";
+}
+
 std::string PaddingOf(const v1::Report::Partition& partition) {
   return partition.padding_safe() ? "safe" : absl::StrCat("not safe: ", partition.padding_hazard());
 }

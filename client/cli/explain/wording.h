@@ -17,6 +17,7 @@ std::string FiguresOf(const v1::Report::Partition& partition, const v1::Explanat
 std::vector<std::string> LookupsOf(const v1::Report::Partition& partition,
                                    const v1::Explanation& explanation);
 std::string PaddingOf(const v1::Report::Partition& partition);
+std::string BatchingOf(const v1::Report::Partition& partition);
 
 // "FC 'mix' (op 7)". An op without a name of its own goes by its first result.
 std::string NameOf(const v1::Explanation::Op& op, const v1::Explanation& explanation);

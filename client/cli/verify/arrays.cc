@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/elements.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -15,29 +16,6 @@
 
 namespace kerf::cli {
 namespace {
-
-// Calls `use` with a value of the C++ type for `dtype`.
-template <typename Use>
-auto WithType(DType dtype, Use use) {
-  // clang-format off
-  switch (dtype) {
-    case DType::kBool:
-    case DType::kUInt8:    return use(uint8_t{});
-    case DType::kInt8:     return use(int8_t{});
-    case DType::kUInt16:   return use(uint16_t{});
-    case DType::kInt16:    return use(int16_t{});
-    case DType::kUInt32:   return use(uint32_t{});
-    case DType::kInt32:    return use(int32_t{});
-    case DType::kUInt64:   return use(uint64_t{});
-    case DType::kInt64:    return use(int64_t{});
-    case DType::kFloat16:  return use(_Float16{});
-    case DType::kBFloat16: return use(__bf16{});
-    case DType::kFloat32:  return use(float{});
-    case DType::kFloat64:  return use(double{});
-    default: throw std::invalid_argument("cannot compute with " + std::string(Info(dtype).name));
-  }
-  // clang-format on
-}
 
 // `strides` say how many elements of `tensor` lie between neighbours along each axis.
 Tensor Gather(const Tensor& tensor, std::vector<int64_t> dims,

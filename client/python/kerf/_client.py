@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     max_batch: int
     max_seq: int
     dims: Mapping[str, int]
+    pad: Mapping[str, float]
     freeze_initializers: bool
     model_id: str
     backend: str

@@ -136,10 +136,13 @@ OpDef Define(const std::string& name, const Lookup& lookup) {
                                       : ExpectValues(0));
     return expected;
   };
+  Segments segments{lookup.lengths(), {lookup.indexed ? lookup.indices() : 0}};
+  if (lookup.weighting == Weighting::kByElement) segments.lists.push_back(Lookup::weights());
   return {.name = name,
           .inputs = {lookup.inputs(), lookup.inputs()},
           .infer = infer,
           .lower = [lookup](Lowering& op) { return LowerLookup(op, lookup); },
+          .segments = segments,
           .expects = expects,
           .any_dtype = true,
           .offload = lookup.indexed ? Offload::kWithKernel : Offload::kOnRequest};

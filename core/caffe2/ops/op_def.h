@@ -67,8 +67,10 @@ struct OpDef {
   // Empty for an op that always stays on the host.
   LoweringRule lower;
   // Asked only when nothing but first dimensions vary, in the outputs too: whether each row of the
-  // outputs depends on no other row, so that padding is harmless. Empty means no.
+  // outputs depends on no other row, and rows of zeros are valid. If not, the proof reads its
+  // lowering.
   std::function<bool(const Op&)> rows_independent;
+  std::optional<Segments> segments;
   // For matrix products and convolutions: how many products go into each element of the output.
   std::function<Dim(const Op&)> depth;
   // Sees only the inputs whose types are known so far.

@@ -6,7 +6,8 @@ namespace kerf::caffe2_ops {
 namespace {
 
 // An op that gives an int32 for each element of the segments that its input describes.
-OpDef PerElement(const std::string& name, ValueId (*compute)(Lowering&, int, ValueId)) {
+OpDef PerElement(const std::string& name, ValueId (*compute)(Lowering&, int, ValueId),
+                 std::optional<Segments> segments = std::nullopt) {
   return {.name = name,
           .infer = [](const Op& op) -> Results {
             op.RequireRank(0, 1, 1);
@@ -17,6 +18,7 @@ OpDef PerElement(const std::string& name, ValueId (*compute)(Lowering&, int, Val
                 const ValueId count = op.Reduce("Sum", op.Cast(op.In(0), DType::kInt64), {0}, true);
                 return op.Cast(compute(op, 0, count), DType::kInt32);
               },
+          .segments = std::move(segments),
           .expects = [](const Op& /*op*/) { return std::vector{ExpectLengths(0)}; },
           .any_dtype = true,
           .offload = Offload::kOnRequest,
@@ -147,7 +149,7 @@ std::vector<Expectation> ExpectIdsAndValues(const Op& op) {
 
 std::vector<OpDef> SparseOps() {
   return {
-      PerElement("LengthsRangeFill", PositionsInSegments),
+      PerElement("LengthsRangeFill", PositionsInSegments, Segments()),
       PerElement("LengthsToSegmentIds", SegmentIds),
       {.name = "LengthsToRanges",
        .infer = InferLengthsToRanges,

@@ -35,21 +35,23 @@ class Inference {
  public:
   Inference(const Graph& top, std::span<const Backend* const> backends,
             const InferenceOptions& options)
-      : top_(top), schemas_(top, backends, options) {}
+      : top_(top), schemas_(top, backends, options) {
+    symbols_.prefix = options.symbol_prefix;
+  }
 
-  Facts Expect(std::span<const OnnxType> declared, ShapeGaps& gaps) {
+  // `gaps` may be null.
+  Facts Expect(std::span<const OnnxType> types, std::span<const OnnxType> declared,
+               ShapeGaps* gaps) {
     Facts inputs;
     std::set<std::string> seen;
-    for (const ValueId id : top_.inputs()) {
-      const Value& input = top_.value(id);
-      inputs.push_back({OnnxType::Of(input)});
-      if (!input.type) continue;
-      for (const Dim& dim : input.type->dims) {
+    for (const OnnxType& type : types) {
+      inputs.push_back({type});
+      for (const Dim& dim : type.dims.value_or(Shape())) {
         if (!dim.is_constant() && !seen.insert(dim.ToString()).second)
           symbols_.shared.insert(dim.ToString());
       }
     }
-    return Run(top_, inputs, declared, 0, &gaps);
+    return Run(top_, inputs, declared, 0, gaps);
   }
 
   // From what ONNX Runtime checks of the inputs, and nothing else that the model declares.
@@ -68,6 +70,8 @@ class Inference {
     }
     return Run(top_, inputs, declared, 0, nullptr);
   }
+
+  void Tell(std::map<ValueId, Shape> shapes) { told_ = std::move(shapes); }
 
   // The first error of a backend that could not be asked.
   const absl::Status& status() const { return status_; }
@@ -93,6 +97,8 @@ class Inference {
         const ValueId output = node.outputs[i];
         if (graph.value(output).role == Value::Role::kOmitted) continue;
         facts[output] = results.ok() ? std::move((*results)[i]) : Fact();
+        if (const auto told = told_.find(output); depth == 0 && told != told_.end())
+          facts[output].type.dims = told->second;
         Complete(facts[output], declared[output]);
       }
       if (results.ok()) FollowElements(node, operands, facts);
@@ -223,6 +229,7 @@ class Inference {
   const Graph& top_;
   Schemas schemas_;
   Symbols symbols_;
+  std::map<ValueId, Shape> told_;
   absl::Status status_;
 };
 
@@ -233,12 +240,14 @@ absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> de
                                       const InferenceOptions& options) {
   ShapeGaps gaps{std::vector<std::string>(graph.nodes().size()),
                  std::vector<std::string>(graph.values().size())};
+  std::vector<OnnxType> inputs;
   for (const ValueId id : graph.inputs()) {
+    inputs.push_back(OnnxType::Of(graph.value(id)));
     if (!graph.value(id).has_type())
       gaps.of_value[id] = absl::StrCat("input ", Quote(graph.value(id).name), " has no type");
   }
   Inference inference(graph, backends, options);
-  const Facts expected = inference.Expect(declared, gaps);
+  const Facts expected = inference.Expect(inputs, declared, &gaps);
   const Facts proven = inference.Prove(declared);
   KERF_RETURN_IF_ERROR(inference.status());
   for (const Node& node : graph.nodes()) {
@@ -252,6 +261,17 @@ absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> de
     }
   }
   return gaps;
+}
+
+absl::StatusOr<Facts> ExpectFacts(const Graph& graph, std::span<const OnnxType> inputs,
+                                  std::map<ValueId, Shape> known,
+                                  std::span<const Backend* const> backends,
+                                  const InferenceOptions& options) {
+  Inference inference(graph, backends, options);
+  inference.Tell(std::move(known));
+  Facts facts = inference.Expect(inputs, std::vector<OnnxType>(graph.values().size()), nullptr);
+  KERF_RETURN_IF_ERROR(inference.status());
+  return facts;
 }
 
 }  // namespace kerf::onnx_ops

@@ -21,4 +21,11 @@ absl::StatusOr<ShapeGaps> InferShapes(Graph& graph, std::span<const OnnxType> de
                                       std::span<const Backend* const> backends,
                                       const InferenceOptions& options = {});
 
+// By value: what the first of those passes finds if the inputs have these types, some results have
+// the `known` shapes, and nothing is declared.
+absl::StatusOr<Facts> ExpectFacts(const Graph& graph, std::span<const OnnxType> inputs,
+                                  std::map<ValueId, Shape> known,
+                                  std::span<const Backend* const> backends,
+                                  const InferenceOptions& options);
+
 }  // namespace kerf::onnx_ops

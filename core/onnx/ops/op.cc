@@ -61,8 +61,8 @@ std::optional<Tensor> Fact::AsConstant() const {
   return std::nullopt;
 }
 
-Dim Symbols::Fresh(int64_t bound, std::string_view prefix) {
-  return bound <= 0 ? Dim(0) : Dim(Symbol{absl::StrCat(prefix, count_++), bound});
+Dim Symbols::Fresh(int64_t bound, std::string_view own_prefix) {
+  return bound <= 0 ? Dim(0) : Dim(Symbol{absl::StrCat(own_prefix, count_++), bound});
 }
 
 Dim Symbols::Derived(const std::string& formula, int64_t bound) {

@@ -40,7 +40,8 @@ using Facts = std::vector<Fact>;
 class Symbols {
  public:
   // A size of its own, from 0 to `bound`.
-  Dim Fresh(int64_t bound, std::string_view prefix = "n");
+  Dim Fresh(int64_t bound) { return Fresh(bound, prefix); }
+  Dim Fresh(int64_t bound, std::string_view own_prefix);
   // A size that `formula` determines, so that equal formulas give the same symbol.
   Dim Derived(const std::string& formula, int64_t bound);
   // The number as a size, which is never negative.
@@ -52,6 +53,7 @@ class Symbols {
   std::set<std::string> shared;
   // Whether sizes must hold in every run, and not just in those that can be expected.
   bool proving = false;
+  std::string prefix = "n";
 
  private:
   int count_ = 0;

@@ -21,6 +21,8 @@ struct InferenceOptions {
   std::map<std::string, int64_t> opsets;
   // As in TransformOptions.
   std::function<absl::Status(const std::function<void()>&)> dry_run;
+  // What the names of new symbols start with. No input may have such a one.
+  std::string symbol_prefix = "n";
 };
 
 // Asks those who define an op for its outputs' types: libonnx, or else the backends. Sizes that

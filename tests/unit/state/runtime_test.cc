@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/reason.h"
+#include "kerf/payload/v1/batching.pb.h"
 #include "kerf/worker/v1/worker.pb.h"
 #include "tests/unit/testing.h"
 
@@ -21,6 +22,7 @@ class RuntimeTest : public testing::Test {
   void Start(seconds run_timeout = seconds(60), int64_t run_memory_bytes = 0) {
     runtime_ = Must(Runtime::Start({.backends = {{"echo", {{KERF_ECHO_WORKER}}}},
                                     .runs = 4,
+                                    .joining_runs = 1,
                                     .queue = {1000},
                                     .graph_memory_bytes = {1 << 20},
                                     .run_memory_bytes = run_memory_bytes,
@@ -42,8 +44,8 @@ class RuntimeTest : public testing::Test {
       source.set_payload(graph);
       return load({source});
     };
-    const auto done = [call](const absl::StatusOr<std::span<const TensorView>>& outputs) {
-      outputs.ok() ? call->answer.set_value(std::string((*outputs)[0].bytes))
+    const auto done = [call](const absl::StatusOr<std::span<const Block>>& outputs) {
+      outputs.ok() ? call->answer.set_value((*outputs)[0].Packed())
                    : call->answer.set_value(outputs.status());
     };
     Answer answer = call->answer.get_future();
@@ -51,7 +53,8 @@ class RuntimeTest : public testing::Test {
                       {{"", DType::kUInt8, {&call->size, 1}, call->bytes}},
                       {0},
                       std::move(cancelled),
-                      done});
+                      done,
+                      recipe_});
     return answer;
   }
 
@@ -73,10 +76,17 @@ class RuntimeTest : public testing::Test {
     done = true;
   }
 
+  std::string MetricOf(const std::string& name) {
+    const std::string text = metrics_.Render({});
+    const size_t start = text.find("\n" + name + " ") + name.size() + 2;
+    return text.substr(start, text.find('\n', start) - start);
+  }
+
   bool HasMetric(std::string_view line) {
     return metrics_.Render({}).find(std::string(line) + "\n") != std::string::npos;
   }
 
+  std::shared_ptr<const JoinRecipe> recipe_;
   Metrics metrics_;
   std::unique_ptr<Runtime> runtime_;
 };
@@ -89,6 +99,48 @@ TEST_F(RuntimeTest, ManyRunsAtOnceGetTheirOwnAnswers) {
     runs.emplace_back(input, Submit(std::to_string(i % 5), input));
   }
   for (auto& [input, answer] : runs) EXPECT_TRUE(Must(answer.get()) == input);
+}
+
+// For a list of bytes that comes back as it is.
+payload::v1::Batching RecipeOfEcho() {
+  payload::v1::Batching recipe;
+  recipe.set_version(payload::v1::Batching::VERSION_CURRENT);
+  recipe.add_variables()->set_kind(payload::v1::Batching::KIND_BATCH);
+  recipe.mutable_variables(0)->set_bound(1000);
+  recipe.add_inputs()->set_axis(0);
+  recipe.mutable_inputs(0)->add_dims()->set_factor(1);
+  recipe.add_outputs();
+  return recipe;
+}
+
+TEST_F(RuntimeTest, JoinedRunsGiveEachItsOwnAnswer) {
+  recipe_ = JoinRecipe::Parse(RecipeOfEcho().SerializeAsString(), 1, 1);
+  Start();
+  UnderLoad({"a", "a", "a", "b"}, [&] {
+    std::vector<std::pair<std::string, Answer>> runs;
+    for (size_t i = 0; i < 300; ++i) {
+      const std::string input(i % 50, static_cast<char>(i));
+      runs.emplace_back(input, Submit("c", input));
+    }
+    for (auto& [input, answer] : runs) EXPECT_TRUE(Must(answer.get()) == input);
+  });
+  EXPECT_NE(MetricOf("kerf_batch_requests_count"), MetricOf("kerf_batch_requests_sum"));
+  EXPECT_TRUE(HasMetric("kerf_batch_splits_total 0"));
+}
+
+TEST(JoinRecipeTest, OneOfAnotherVersionOrGraphIsNotUsed) {
+  using Recipe = payload::v1::Batching;
+  const auto is_used = [](void (*change)(Recipe&)) {
+    Recipe recipe = RecipeOfEcho();
+    change(recipe);
+    return JoinRecipe::Parse(recipe.SerializeAsString(), 1, 1) != nullptr;
+  };
+  EXPECT_TRUE(is_used([](Recipe& /*it*/) {}));
+  EXPECT_FALSE(is_used([](Recipe& it) { it.clear_version(); }));
+  EXPECT_FALSE(is_used([](Recipe& it) { it.add_outputs(); }));
+  EXPECT_FALSE(is_used([](Recipe& it) { it.mutable_inputs(0)->set_axis(1); }));
+  EXPECT_FALSE(is_used([](Recipe& it) { it.mutable_outputs(0)->set_variable(1); }));
+  EXPECT_FALSE(is_used([](Recipe& it) { it.mutable_inputs(0)->mutable_dims(0)->set_factor(-1); }));
 }
 
 TEST_F(RuntimeTest, ARequestThatCrashesFailsAloneAfterTwoCrashes) {

@@ -1,5 +1,6 @@
 #include <future>
 #include <list>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -78,6 +79,42 @@ class Jobs {
   std::list<std::pair<std::string, Scheduler::Slot>> running;
   std::vector<std::string> refused;
 };
+
+TEST(SchedulerTest, JobsThatGainByCompanyWaitOnlyWhileTheCoresAreBusy) {
+  Scheduler scheduler(8, {100});
+  const GraphKey key{"a", Digest::Of("graph")};
+  std::list<Scheduler::Slot> running;
+  std::vector<size_t> sizes;
+  const auto take_all = [](std::span<const std::any* const> tags) {
+    std::vector<size_t> all(tags.size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  };
+  const auto start = [&](absl::StatusOr<Scheduler::Slot> slot) {
+    running.push_back(Must(std::move(slot)));
+    sizes.push_back(1 + scheduler.TakeWaiting(key, take_all).size());
+  };
+  const auto add = [&](int count) {
+    for (int i = 0; i < count; ++i)
+      scheduler.Enqueue({.key = key, .start = start, .filling_runs = 2});
+  };
+  const auto finish = [&] {
+    const Scheduler::Slot slot = std::move(running.front());
+    running.pop_front();
+  };
+  add(5);
+  EXPECT_THAT(sizes, ElementsAre(1, 1));
+  finish();
+  finish();
+  add(5);
+  EXPECT_THAT(sizes, ElementsAre(1, 1, 3));
+  add(1);
+  finish();
+  finish();
+  add(1);
+  EXPECT_THAT(sizes, ElementsAre(1, 1, 3, 6, 1));
+  EXPECT_EQ(scheduler.waiting(), 0);
+}
 
 TEST(SchedulerTest, AFloodNeitherDelaysNorRefusesAnotherTenantOrGraph) {
   Jobs jobs(2, {4});
