@@ -83,19 +83,19 @@ struct Form {
 };
 
 // For a quantized storage.
-inline constexpr int BitsOf(Storage storage) {
+constexpr int BitsOf(Storage storage) {
   if (storage == Storage::kFused4) return 4;
   return storage == Storage::kFused2 ? 2 : 8;
 }
 
 // Of the scale and the bias that follow a row's elements.
-inline constexpr int TrailingBytes(Storage storage) {
+constexpr int TrailingBytes(Storage storage) {
   if (storage == Storage::kPlain || storage == Storage::kSeparate) return 0;
   return storage == Storage::kFused8 ? 8 : 4;
 }
 
 // The elements in a row of a table with so many columns.
-inline constexpr int64_t WidthOf(Storage storage, int64_t columns) {
+constexpr int64_t WidthOf(Storage storage, int64_t columns) {
   return (columns - TrailingBytes(storage)) * (8 / BitsOf(storage));
 }
 

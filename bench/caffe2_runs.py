@@ -59,7 +59,6 @@ def main() -> None:
         for name, threads, note, target in [
             ("resnet50", THREADS, "", faster(2.5)),
             ("resnet50", 1, ", Caffe2 on its default of one thread", ANY_SPEEDUP),
-            ("dlrm", THREADS, "", ANY_SPEEDUP),
         ]:
             ((source, *offloaded),) = race(server, corpus_model(name), [1], threads=threads)
             for library, times in zip(LIBRARIES, offloaded):

@@ -25,6 +25,14 @@ int64_t SizeAt(std::span<const int64_t> dims, size_t axis) {
   return axis < dims.size() ? dims[dims.size() - 1 - axis] : 1;
 }
 
+int64_t RowOf(const Lookup& lookup, int64_t index, int64_t position, int64_t table_rows) {
+  if (index < (lookup.form.wraps ? -table_rows : 0) || index >= table_rows) {
+    throw BadLookup(lookup, std::format("index {} at position {} is outside its table of {} rows",
+                                        index, position, table_rows));
+  }
+  return index < 0 ? index + table_rows : index;
+}
+
 }  // namespace
 
 BagLayout::BagLayout(const Lookup& lookup, std::pmr::memory_resource* memory)
@@ -162,7 +170,6 @@ void BagLayout::ListOneByOne(int64_t first, int64_t end, int64_t table_rows,
   const auto* weights = reinterpret_cast<const float*>(lookup_.weights.bytes.data());
   const int64_t index_step = broadcast_.empty() || SizeAt(lookup_.indices.dims, 0) != 1 ? 1 : 0;
   const int64_t weight_step = broadcast_.empty() || SizeAt(weight_dims, 0) != 1 ? 1 : 0;
-  const int64_t least = form.wraps ? -table_rows : 0;
   members.ends.resize(end - first);
   members.copied_rows.resize(start(end) - start(first) + kMostAhead);
   members.rows = members.copied_rows.data();
@@ -176,12 +183,7 @@ void BagLayout::ListOneByOne(int64_t first, int64_t end, int64_t table_rows,
     for (int64_t i = 0; i < size; ++i) {
       const int64_t position = first_index + (i * index_step);
       const int64_t index = indices_[position];
-      if (index < least || index >= table_rows) {
-        throw BadLookup(
-            lookup_, std::format("index {} at position {} is outside its table of {} rows", index,
-                                 position, table_rows));
-      }
-      members.copied_rows[kept] = index < 0 ? index + table_rows : index;
+      members.copied_rows[kept] = RowOf(lookup_, index, position, table_rows);
       if (form.weighted) members.copied_weights[kept] = weights[first_weight + (i * weight_step)];
       kept += index == form.padding || index == form.negative_padding ? 0 : 1;
     }

@@ -66,11 +66,12 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
                                               address ? address->ToString() : ""));
   for (const auto& [tenant, bytes] : config.tenants.store_bytes)
     volume_->SetBudget(Volume::TenantId(tenant), bytes);
-  absl::StatusOr<std::unique_ptr<Watcher>> watcher = Watcher::Create();
-  if (watcher.ok()) watcher_ = *std::move(watcher);
-  // A command needs one only to try out --pad.
-  if (embedded) return absl::OkStatus();
-  KERF_RETURN_IF_ERROR(watcher.status());
+  if (embedded) {
+    // A command needs one only to try out --pad.
+    watcher_ = Watcher::Create().value_or(nullptr);
+    return absl::OkStatus();
+  }
+  KERF_ASSIGN_OR_RETURN(watcher_, Watcher::Create());
   if (address) {
     KERF_ASSIGN_OR_RETURN(bucket_, OpenBucket(*address, metrics));
     // Only a replica with a cache is of use without its bucket.

@@ -38,12 +38,17 @@ absl::Status AddHints(const Flags& flags, v1::TransformRequest& request) {
   return absl::OkStatus();
 }
 
-void AddPacked(const std::string& name, const Packing& packing, v1::Weight& weight) {
-  weight.set_name(name);
-  weight.set_dtype(Info(DType::kFloat16).name);
-  weight.mutable_packing()->set_source(packing.source);
-  weight.mutable_packing()->set_axis(packing.axis);
-  weight.mutable_packing()->set_transposed(packing.transposed);
+void AddPacked(const std::set<std::string>& hinted,
+               const std::map<std::string, v1::Weight*>& listed, Job& job) {
+  for (const auto& [name, packing] : caffe2::ReadPackings(job.init_net)) {
+    if (hinted.contains(name) || !IsValidName(name) || !IsValidName(packing.source)) continue;
+    v1::Weight& weight = listed.contains(name) ? *listed.at(name) : *job.request.add_weights();
+    weight.set_name(name);
+    weight.set_dtype(Info(DType::kFloat16).name);
+    weight.mutable_packing()->set_source(packing.source);
+    weight.mutable_packing()->set_axis(packing.axis);
+    weight.mutable_packing()->set_transposed(packing.transposed);
+  }
 }
 
 // Exported init nets also fill the net's inputs with a placeholder, so a hint outranks a fill.
@@ -76,10 +81,7 @@ absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
       weight.set_values(tensor.bytes);
     job.weights[name] = std::move(tensor);
   }
-  for (const auto& [name, packing] : caffe2::ReadPackings(job.init_net)) {
-    if (hinted.contains(name) || !IsValidName(name) || !IsValidName(packing.source)) continue;
-    AddPacked(name, packing, listed.contains(name) ? *listed[name] : *job.request.add_weights());
-  }
+  AddPacked(hinted, listed, job);
   return absl::OkStatus();
 }
 

@@ -20,7 +20,7 @@ Role Unusable(const Value& input, std::string_view reason) {
   return Role::Of(Hazard{std::string(reason), "input " + Quote(input.name)});
 }
 
-// `inner` are the symbols that some input has on another axis than its first.
+// `inner` are the symbols that some input has beside the batch, or after its first axis.
 Role RoleOf(const Value& input, const Shape& dims, const SymbolBounds& inner) {
   if (Info(input.type.value_or(TensorType()).dtype).bits < 8)
     return Unusable(input, "its elements are smaller than a byte");
@@ -38,8 +38,9 @@ std::vector<Port> WithRoles(const Graph& graph, std::span<const ValueId> inputs,
                             std::vector<Port> ports) {
   SymbolBounds inner;
   for (const Port& port : ports) {
-    for (const Dim& dim : port.dims.value_or(Shape()) | std::views::drop(1))
-      dim.AddSymbolsTo(inner);
+    const Shape dims = port.dims.value_or(Shape());
+    const bool has_batch = std::ranges::any_of(dims, IsBatch);
+    for (const Dim& dim : dims | std::views::drop(has_batch ? 0 : 1)) dim.AddSymbolsTo(inner);
   }
   const auto is_simple = [](const Dim& size) {
     return size.is_constant() || SymbolOf(size) != nullptr;

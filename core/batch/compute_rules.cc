@@ -10,8 +10,6 @@ namespace {
 using onnx_ops::AttrOf;
 using onnx_ops::Ints;
 
-Results InAllOutputs(const Step& op, const Rows& rows) { return Results(op.num_outputs(), rows); }
-
 Rows Broadcast(const Step& op, size_t inputs) {
   Step::Require(!op.node().attrs.contains("broadcast"));  // Before opset 7, it was not NumPy's.
   int64_t rank = 0;
@@ -22,7 +20,7 @@ Rows Broadcast(const Step& op, size_t inputs) {
   return op.Follow(maps);
 }
 
-Results Elementwise(const Step& op) { return InAllOutputs(op, Broadcast(op, op.num_inputs())); }
+Results Elementwise(const Step& op) { return op.InAllOutputs(Broadcast(op, op.num_inputs())); }
 
 // Its second input gives only a type.
 Results CastLike(const Step& op) { return {op.rows(0)}; }
@@ -58,7 +56,7 @@ Results BatchNormalization(const Step& op) {
 // These take a vector for one row.
 Results BySample(const Step& op) {
   if (op.rank(0) < 2) Step::RefuseMixing();
-  return InAllOutputs(op, OnFirstAxis(op, "r"));
+  return op.InAllOutputs(OnFirstAxis(op, "r"));
 }
 
 // For an op that works along all axes from one on.
@@ -74,7 +72,7 @@ Results Softmax(const Step& op) {
 }
 
 Results AlongAxis(const Step& op) {
-  return InAllOutputs(op, op.Follow({op.Without(0, op.Int("axis", -1))}));
+  return op.InAllOutputs(op.Follow({op.Without(0, op.Int("axis", -1))}));
 }
 
 Results CumSum(const Step& op) {
@@ -85,8 +83,8 @@ Results CumSum(const Step& op) {
 Results LayerNormalization(const Step& op) {
   const int64_t rank = op.rank(0);
   op.rows(0);
-  return InAllOutputs(
-      op, op.Follow({Before(op, op.Int("axis", -1)), op.Aligned(1, rank), op.Aligned(2, rank)}));
+  return op.InAllOutputs(
+      op.Follow({Before(op, op.Int("axis", -1)), op.Aligned(1, rank), op.Aligned(2, rank)}));
 }
 
 Rows Reduced(const Step& op, const Ints& axes) {
@@ -187,7 +185,7 @@ Results Attention(const Step& op) {
   op.rows(0);
   if (op.has(3) && op.rank(3) < 4) op.RequireUniform(3);
   const AxisMap mask = op.has(3) && op.rank(3) == 4 ? first : AxisMap();
-  return InAllOutputs(op, op.Follow({first, first, first, mask, first, first, first}));
+  return op.InAllOutputs(op.Follow({first, first, first, mask, first, first, first}));
 }
 
 template <size_t kSize>
@@ -199,7 +197,7 @@ struct Letters {
 
 template <Letters kInputs>
 Results FirstAxis(const Step& op) {
-  return InAllOutputs(op, OnFirstAxis(op, kInputs.text.data()));
+  return op.InAllOutputs(OnFirstAxis(op, kInputs.text.data()));
 }
 
 // Its second output has keys and values along its first axis.

@@ -99,7 +99,7 @@ Results Concat(const Step& op) {
 }
 
 Results Split(const Step& op) {
-  return Results(op.num_outputs(), op.Follow({op.Without(0, op.Int("axis", 0))}));
+  return op.InAllOutputs(op.Follow({op.Without(0, op.Int("axis", 0))}));
 }
 
 Results Slice(const Step& op) {

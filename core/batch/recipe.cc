@@ -174,11 +174,11 @@ class Writer {
   absl::Status AddCuts() {
     for (int i = 0; i < recipe_.outputs_size(); ++i) {
       Batching::Output& output = *recipe_.mutable_outputs(i);
-      const std::optional<Shape>& dims = proof_.trace.outputs[i].dims;
-      bool is_known = dims && proof_.trace.outputs[i].role.rows.inner.is_constant();
-      for (int axis = 0; is_known && axis < std::ssize(*dims); ++axis) {
+      const Shape dims = proof_.trace.outputs[i].dims.value_or(Shape());
+      bool is_known = !dims.empty() && proof_.trace.outputs[i].role.rows.inner.is_constant();
+      for (int axis = 0; is_known && axis < std::ssize(dims); ++axis) {
         Batching::Size& size = *output.add_dims();
-        if (axis != output.axis()) is_known = Write((*dims)[axis], size);
+        if (axis != output.axis()) is_known = Write(dims[axis], size);
       }
       if (!is_known) {
         return Invalid(

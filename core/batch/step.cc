@@ -35,7 +35,6 @@ std::vector<Element> Step::Elements(std::string_view attribute, size_t input) co
   std::vector<Element> elements;
   for (const onnx_ops::Number& number : List(attribute, input).value_or(onnx_ops::Numbers())) {
     Element& element = elements.emplace_back(role(input).is_uniform());
-    if (number.least() == 1 && number.most() == 1 && element.is_uniform) element.exact = 1;
     if (const std::optional<Dim>& exact = number.exact()) {
       const Dim resolved = ledger_.Resolve(*exact);
       element = {element.is_uniform || ledger_.IsUniform(resolved), resolved};

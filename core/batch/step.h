@@ -56,6 +56,11 @@ class Step : public onnx_ops::Op {
   // rows' axis would tell a row's position, unless the op `broadcasts` it from a size of 1.
   Rows Follow(const std::vector<AxisMap>& maps, bool broadcasts = true) const;
 
+  std::vector<Rows> InAllOutputs(const Rows& rows) const {
+    std::vector<Rows> all(num_outputs(), rows);
+    return all;
+  }
+
  private:
   std::span<const Role* const> roles_;
   const Ledger& ledger_;

@@ -117,6 +117,7 @@ class Tracer {
     Results results = WithOp(
         node, [&](const auto& op, const auto& roles) { return rule(Step(op, roles, ledger_)); });
     std::vector<Role> roles;
+    roles.reserve(node.outputs.size());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       roles.push_back(i < results.size()
                           ? Role::Of(std::move(results[i]))

@@ -1,7 +1,7 @@
 #include "core/onnx/dialect.h"
 
-#include "core/onnx/ops/placement.h"
 #include "core/onnx/ops/products.h"
+#include "core/onnx/ops/rows.h"
 
 namespace kerf {
 namespace {
@@ -40,14 +40,8 @@ class OnnxOps final : public Dialect {
     return false;
   }
 
-  // Zeros are valid indices unless some op computes with them first, and are no divisor.
   bool TakesPaddedIntegers(const Graph& graph, const Node& node) const override {
-    using onnx_ops::IsOneOf;
-    if (IsOneOf(node, {"Div", "Mod"})) return graph.type(node.inputs.at(1)).is_static();
-    if (!IsOneOf(node, {"Gather", "GatherElements", "GatherND", "ScatterElements"}))
-      return node.domain.empty();
-    return graph.type(node.inputs.at(1)).is_static() ||
-           graph.value(node.inputs[1]).role == Value::Role::kInput;
+    return onnx_ops::TakesPaddedIntegers(graph, node);
   }
 
   std::optional<Segments> SegmentsOf(const Node& /*node*/) const override { return std::nullopt; }

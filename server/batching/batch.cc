@@ -145,7 +145,8 @@ void Batch::WriteOffsets(size_t input, std::span<char> room) const {
   int64_t shift = 0;
   for (const Member& member : members_) {
     const std::string_view offsets = member.inputs[input].bytes;
-    (is_wide ? CopyShifted<int64_t> : CopyShifted<int32_t>)(offsets, shift, target);
+    is_wide ? CopyShifted<int64_t>(offsets, shift, target)
+            : CopyShifted<int32_t>(offsets, shift, target);
     target += std::ssize(offsets) - (Overlap(recipe) * (is_wide ? 8 : 4));
     shift += Evaluate(recipe.lists(0), member.extents);
   }

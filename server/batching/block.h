@@ -11,7 +11,10 @@ namespace kerf {
 // A box within a packed tensor that someone else owns.
 struct Block {
   static Block Of(const TensorView& whole) {
-    return {whole.dtype, {whole.dims.begin(), whole.dims.end()}, whole.bytes.data(), whole.dims};
+    return {whole.dtype,
+            {whole.dims.begin(), whole.dims.end()},
+            std::span(whole.bytes).data(),
+            whole.dims};
   }
 
   // Into a packed tensor of `target_dims`, with its first element at `target`.

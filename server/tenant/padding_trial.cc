@@ -138,10 +138,11 @@ class Trial {
   // False if the requests are not ones that it takes. `failure` then says why.
   absl::StatusOr<bool> Compare(const std::array<Tensors, 2>& requests, absl::Status& failure) {
     const std::array views = {ViewsOf(requests[0]), ViewsOf(requests[1])};
-    const std::array extents = {recipe_.Measure(views[0]), recipe_.Measure(views[1])};
-    if (!extents[0] || !extents[1]) return false;
-    Batch batch(recipe_, {views[0], *extents[0]});
-    if (!batch.TryAdd({views[1], *extents[1]})) return false;
+    const std::optional<Extents> shorter = recipe_.Measure(views[0]);
+    const std::optional<Extents> longer = recipe_.Measure(views[1]);
+    if (!shorter || !longer) return false;
+    Batch batch(recipe_, {views[0], *shorter});
+    if (!batch.TryAdd({views[1], *longer})) return false;
     std::array<Tensors, 2> apart;
     for (size_t i = 0; i < apart.size(); ++i) {
       absl::StatusOr<Tensors> outputs = Execute(requests[i]);
@@ -206,8 +207,8 @@ class Trial {
   const Cancelled& cancelled_;
   const JoinRecipe& recipe_;
   const Signature& signature_;
-  std::mt19937
-      random_;  // NOLINT(cert-msc32-c, cert-msc51-cpp): equal transforms get equal verdicts.
+  // So that equal transforms get equal verdicts.
+  std::mt19937_64 random_{std::hash<std::string>()(version_->current_id)};
 };
 
 }  // namespace

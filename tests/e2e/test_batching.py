@@ -92,3 +92,13 @@ def test_a_segments_number_is_a_position():
     model.spec["max_seq_size"] = 9
     (partition,) = model.transform("--offload-lookups").report["partitions"]
     assert partition["batch_hazard"].startswith("LengthsToSegmentIds")
+
+
+def test_padding_needs_the_weights_for_its_trial(kerfd, tmp_path):
+    ops = [op("FC", ["x", "w", "b"], "y", axis=2)]
+    model = make_model(ops, {"x": ["b", 6, 4]}, ["y"], {"w": [2, 4], "b": [2]})
+    model.spec["inputs"]["x"]["kinds"][1] = "seq"
+    with pytest.raises(AssertionError, match="the service must hold the weights"):
+        model.transform("--pad", "x=0", server=kerfd)
+    files = ["--weights", model.write_init_net(tmp_path), "--out-weights", tmp_path / "rest.pb"]
+    assert model.transform("--pad", "x=0", *files, server=kerfd).report["partitions"][0]["pads"]

@@ -166,6 +166,15 @@ def test_an_input_without_rows_must_be_the_same(one_slot, tmp_path):
     joined.check([{"x": floats(2, 4), "scale": np.float32([i % 2])} for i in range(6)], runs=2)
 
 
+def test_a_length_that_comes_first_is_no_list(one_slot, tmp_path):
+    body = "u = Unsqueeze(steps, l1)  y = Add(x, u)"
+    joined = Joined(graph(body, "float[seq, batch] x, float[seq] steps"), tmp_path, one_slot)
+    joined.check(
+        [{"x": floats(n, 2, seed=i), "steps": floats(n)} for i, n in enumerate((3, 4, 3, 4))],
+        runs=2,
+    )
+
+
 def test_minilm_is_joined_across_lengths(one_slot, tmp_path):
     padding = "input_ids=0,attention_mask=0,token_type_ids=0"
     joined = Joined(minilm(), tmp_path, one_slot, *MINILM_BOUNDS, "--pad", padding)
@@ -313,6 +322,14 @@ def draw(seed):
     return model
 
 
+def runs_in(session, feeds):
+    """ONNX Runtime's optimizer breaks some valid models."""
+    try:
+        return bool(session.run(None, feeds))
+    except Exception:
+        return False
+
+
 def test_whenever_the_proof_says_yes_joined_and_separate_runs_agree(one_slot, tmp_path):
     first, verdicts = SEEDS * int(os.environ.get("KERF_SEED", "0")), []
     for seed in range(first, first + SEEDS):
@@ -322,7 +339,7 @@ def test_whenever_the_proof_says_yes_joined_and_separate_runs_agree(one_slot, tm
             continue
         # With a bound of its own, since an equal graph may be due for a run apart.
         joined = Joined(model, tmp_path / str(seed), one_slot, "--max-batch", 8 + seed)
-        if joined.thin.ops != ["Onnxifi"]:
+        if joined.thin.ops != ["Onnxifi"] or not runs_in(joined.plain, requests[0]):
             continue
         verdicts.append(joined.partition["batchable"])
         if verdicts[-1]:

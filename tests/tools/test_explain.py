@@ -35,10 +35,12 @@ def test_the_screen(tmp_path):
         "Partition 0 on ort: 1 op, 25% of the work, 0 B of weights, at most 256 B of activations",
         "  inputs   x float32[batch<=4,8]",
         "  outputs  a float32[batch<=4,8]",
+        "  batching yes",
         "  padding  safe",
         "Partition 1 on ort: 1 op, 25% of the work, 0 B of weights, at most 256 B of activations",
         "  inputs   b float32[batch<=4,8]",
         "  outputs  c float32[batch<=4,8]",
+        "  batching no: Softmax (op 2): it mixes rows",
         "  padding  not safe: Softmax (op 2): padding would change an op that mixes rows",
         "",
         "On the host, 2 ops: it is on the blocklist",
@@ -150,7 +152,7 @@ def test_a_transform_warns_if_a_kv_cache_would_cross_the_wire(blocked, warns, tm
 
 def test_many_partitions_and_reasons_fit_a_screen(tmp_path):
     text = kerf("explain", *chain(tmp_path, *["Relu", "Sin"] * 500), "--block-op", "Sin")
-    assert "and 493 more partitions" in text
+    assert "and 494 more partitions" in text
     assert len(text.splitlines()) < 45
     assert max(map(len, text.splitlines())) <= 100
 

@@ -273,6 +273,7 @@ TEST_P(PooledLookupTest, EqualsAPlainLoop) {
 TEST_P(PooledLookupTest, SharesManyTablesAmongThreads) {
   std::deque<Case> cases;
   std::vector<Lookup> lookups;
+  lookups.reserve(26);
   for (uint64_t seed = 0; seed < 26; ++seed)
     lookups.push_back(cases.emplace_back(seed, /*most_bags=*/300).lookup());
   TestRuntime runtime;

@@ -16,7 +16,7 @@ namespace kerf::cli {
 namespace {
 
 // These keep it to about a screen.
-constexpr int kMostPartitions = 7;
+constexpr int kMostPartitions = 6;
 constexpr size_t kMostReasons = 6;
 constexpr size_t kListWidth = 84;
 constexpr size_t kMostListLines = 3;
@@ -29,7 +29,7 @@ void PrintList(std::string_view label, const Items& items, Describe describe) {
   std::vector<std::string> lines;
   int64_t left = std::ssize(items);
   for (const auto& item : items) {
-    const std::string text = describe(item);
+    const std::string& text = describe(item);
     if (!lines.empty() && lines.back().size() + text.size() <= kListWidth) {
       absl::StrAppend(&lines.back(), ", ", text);
     } else if (lines.size() < kMostListLines) {

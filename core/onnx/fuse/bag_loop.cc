@@ -50,7 +50,7 @@ struct Pooled {
 bool IsFilledWith(const Tensor& tensor, bool one) {
   const Tensor element =
       tensor.dtype == DType::kFloat16
-          ? Tensor::Of<uint16_t>(DType::kFloat16, {}, {uint16_t(one ? 0x3C00 : 0)})
+          ? Tensor::Of<uint16_t>(DType::kFloat16, {}, {static_cast<uint16_t>(one ? 0x3C00 : 0)})
           : Tensor::Of<float>(DType::kFloat32, {}, {one ? 1.0F : 0.0F});
   if (tensor.dtype != element.dtype) return false;
   for (size_t at = 0; at < tensor.bytes.size(); at += element.bytes.size()) {
@@ -156,9 +156,11 @@ class Matcher {
 
   void ReadRest(Pooled last, const Pooled& usual) {
     std::optional<Selection>& selection = last.rows.indices.selection;
-    if (bag_.tested == kNoValue && selection && selection->end == CountOf(match_.indices)) {
+    Selection own = onnx_ops::Op::Known(selection);
+    if (bag_.tested == kNoValue && own.end == CountOf(match_.indices)) {
       match_.form.rest = Rest::kPooled;
-      selection->end = bag_.end;
+      own.end = bag_.end;
+      selection = own;
       kRequire(!last.divisor);
     } else if (bag_.tested == kNoValue && last.divisor == SizeOfRest()) {
       match_.form.rest = Rest::kCounted;

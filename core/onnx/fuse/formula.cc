@@ -28,8 +28,8 @@ Formula Formula::Plus(const Formula& other, int64_t sign) const {
   Formula sum(constant_ + (sign * other.constant_));
   sum.factors_ = factors_;
   for (const auto& [unknown, factor] : other.factors_) {
-    if (Within(kLargestFactor, sum.factors_[unknown] += sign * factor) == 0)
-      sum.factors_.erase(unknown);
+    sum.factors_[unknown] += sign * factor;
+    if (Within(kLargestFactor, sum.factors_[unknown]) == 0) sum.factors_.erase(unknown);
   }
   return sum;
 }

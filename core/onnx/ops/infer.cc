@@ -97,14 +97,18 @@ class Inference {
         const ValueId output = node.outputs[i];
         if (graph.value(output).role == Value::Role::kOmitted) continue;
         facts[output] = results.ok() ? std::move((*results)[i]) : Fact();
-        if (const auto told = told_.find(output); depth == 0 && told != told_.end())
-          facts[output].type.dims = told->second;
+        TakeTold(graph, output, facts[output]);
         Complete(facts[output], declared[output]);
       }
       if (results.ok()) FollowElements(node, operands, facts);
       if (gaps != nullptr) NoteGaps(graph, id, results.status(), facts, *gaps);
     }
     return facts;
+  }
+
+  void TakeTold(const Graph& graph, ValueId id, Fact& fact) const {
+    const auto told = told_.find(id);
+    if (told != told_.end() && &graph == &top_) fact.type.dims = told->second;
   }
 
   absl::StatusOr<Facts> InferOp(const Graph& graph, const Node& node, const Facts& inputs,
