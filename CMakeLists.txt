@@ -22,6 +22,11 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
 
+# From its wheel, which is not bundled: users install the same release, or do without.
+file(GLOB OPENVINO_ROOT ${CMAKE_PREFIX_PATH}/lib/python3.[1-9][0-9]/site-packages/openvino)
+find_package(OpenVINO CONFIG REQUIRED PATHS ${OPENVINO_ROOT}/cmake)
+get_target_property(OPENVINO_LIBRARY_NAME openvino::runtime IMPORTED_SONAME_RELEASE)
+
 # The prebuilt gRPC and Abseil lack symbols that their headers need without NDEBUG.
 add_compile_definitions(NDEBUG KERF_VERSION="${PROJECT_VERSION}")
 set(KERF_SANITIZE "" CACHE STRING "What to pass to -fsanitize, with Clang")

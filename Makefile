@@ -15,6 +15,7 @@ ONNX := $(call environment,onnx,tests/onnx-environment.yml)
 TOOLS := $(call environment,tools,tests/tools-environment.yml)
 PYPI := $(call environment,pypi,tests/pypi-environment.yml)
 LIBRARIES := $(call environment,libraries,tests/libraries-environment.yml)
+PROVIDERS := $(call environment,providers,tests/providers-environment.yml)
 PYTORCH := $(call environment,pytorch,tests/pytorch-environment.yml)
 ZOO := $(call environment,zoo,tests/zoo/environment.yml)
 FROM_APT := $(call environment,apt,tests/unpack_debian_packages)
@@ -34,7 +35,7 @@ SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples ke
 SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: build product install package wheel demo demo-onnx demo-ranker test test-unit test-e2e test-ort test-link \
-  test-lookups test-tools test-compat from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
+  test-lookups test-tune test-tools test-compat from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
   format clean configure
 
 build: configure
@@ -73,7 +74,7 @@ demo-ranker: build $(PYTORCH)/.installed
 SUITES_AT_ONCE ?= $(shell expr $(JOBS) + 1)
 test: test-unit
 	$(MAKE) --jobs $(SUITES_AT_ONCE) --keep-going --output-sync=target \
-	  test-ort test-e2e test-link test-tools test-lookups test-fleet test-compat
+	  test-ort test-e2e test-tune test-link test-tools test-lookups test-fleet test-compat
 
 test-unit: build
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error --progress
@@ -91,6 +92,9 @@ test-link: build $(ONNX)/.installed $(PYPI)/.installed $(LIBRARIES)/.installed f
 
 test-lookups: build $(PYTORCH)/.installed $(PYPI)/.installed
 	KERF_PYPI_PYTHON=$(PYPI)/bin/python $(PYTORCH)/bin/python -m pytest tests/lookups $(PYTEST_ARGS)
+
+test-tune: build $(ONNX)/.installed $(PROVIDERS)/.installed
+	KERF_PROVIDERS=$(PROVIDERS) $(ONNX)/bin/python -m pytest tests/tune $(PYTEST_ARGS)
 
 test-tools: build $(CAFFE2)/.installed $(TOOLS)/.installed from-apt
 	$(MAKE) --jobs 1 package wheel
@@ -190,6 +194,7 @@ $(ONNX)/.installed: FILE = tests/onnx-environment.yml
 $(TOOLS)/.installed: FILE = tests/tools-environment.yml
 $(PYPI)/.installed: FILE = tests/pypi-environment.yml
 $(LIBRARIES)/.installed: FILE = tests/libraries-environment.yml
+$(PROVIDERS)/.installed: FILE = tests/providers-environment.yml
 $(PYTORCH)/.installed: FILE = tests/pytorch-environment.yml
 $(ZOO)/.installed: FILE = tests/zoo/environment.yml
 $(CACHE)/%/.installed:

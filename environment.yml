@@ -4,7 +4,7 @@ channels:
   - conda-forge
 dependencies:
   # Service
-  - libgrpc=1.83
+  - libgrpc=1.82  # The newest that libopentelemetry-cpp is built for.
   - libprotobuf=7.35
   - libabseil=20260526
   - libonnx=1.22
@@ -16,6 +16,11 @@ dependencies:
   - nlohmann_json=3
   - aws-sdk-cpp=1.11
   - libhwy=1.4
+  - libzip=1
+  - libopentelemetry-cpp=1.27
+  - simdjson=4
+  - gnutls=3
+  - zlib=1
   # The runtime client
   - libnghttp2-static=1
   - libopenssl-static=3
@@ -38,3 +43,7 @@ dependencies:
   - numpy
   - ruff
   - mypy
+  - pip
+  - pip:
+      # conda-forge's has no headers. pyproject.toml names the same release.
+      - openvino==2026.5.1

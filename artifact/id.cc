@@ -1,6 +1,11 @@
 #include "artifact/id.h"
 
+#include <cpuid.h>
+
+#include <array>
 #include <charconv>
+
+#include "base/text.h"
 
 namespace kerf {
 namespace {
@@ -32,6 +37,22 @@ std::string CpuFeatures() {
 const std::string& CpuId() {
   static const std::string kId = Digest::Of(CpuFeatures()).Short();
   return kId;
+}
+
+std::string CpuName() {
+  constexpr unsigned kFirstLeaf = 0x80000002;
+  std::array<unsigned, 13> words{};  // The last one ends the text.
+  for (size_t at = 0; at < 12; at += 4)
+    __get_cpuid(kFirstLeaf + (at / 4), &words[at], &words[at + 1], &words[at + 2], &words[at + 3]);
+  std::string name = Printable(reinterpret_cast<const char*>(words.data()));
+  name.erase(name.find_last_not_of(' ') + 1);
+  std::string features;
+  for (const std::string feature :
+       {"avx2", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "amx-int8"}) {
+    if (CpuFeatures().find(feature + " ") != std::string::npos)
+      features += (features.empty() ? "" : " ") + feature;
+  }
+  return features.empty() ? name : name + " (" + features + ")";
 }
 
 ArtifactId ArtifactId::Of(const Digest& fingerprint, int compiler_version) {

@@ -13,6 +13,10 @@ inline constexpr int kCompilerVersion = 3;
 // Stands for the instruction sets by which backends choose kernels and pack weights.
 const std::string& CpuId();
 
+// For people: "AMD EPYC (avx2 avxvnni)", with the instruction sets that decide how fast a precision
+// is.
+std::string CpuName();
+
 // What a linked model may depend on.
 struct LinkOptions {
   // Nothing of the CPU.

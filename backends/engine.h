@@ -44,6 +44,9 @@ class CompiledGraph {
   // call concurrently.
   virtual absl::Status Run(std::span<const TensorView> inputs, const RunControl& control,
                            OutputBuffers& outputs) const = 0;
+
+  // Empty unless the backend shares a graph among execution providers.
+  virtual std::map<std::string, int64_t> NodesByProvider() const { return {}; }
 };
 
 // A backend that can also compile. It must outlive its graphs.

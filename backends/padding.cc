@@ -37,6 +37,10 @@ class PaddedGraph final : public CompiledGraph {
     return absl::OkStatus();
   }
 
+  std::map<std::string, int64_t> NodesByProvider() const override {
+    return fixed_->NodesByProvider();
+  }
+
  private:
   std::unique_ptr<CompiledGraph> fixed_;
   Signature signature_;

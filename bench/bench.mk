@@ -2,7 +2,7 @@
 CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-caffe2_rankers bench-release_transforms
 ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-batching bench-upload bench-release_runs bench-flood
 PYTORCH_BENCHES = bench-lookups bench-rankers
-BENCHES = $(CAFFE2_BENCHES) $(ONNX_BENCHES) $(PYTORCH_BENCHES)
+BENCHES = $(CAFFE2_BENCHES) $(ONNX_BENCHES) $(PYTORCH_BENCHES) bench-tune
 .PHONY: bench $(BENCHES)
 
 bench: build
@@ -16,6 +16,11 @@ $(ONNX_BENCHES): bench-%: build $(ONNX)/.installed
 
 $(PYTORCH_BENCHES): bench-%: build $(PYTORCH)/.installed $(CAFFE2)/.installed
 	@KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python PYTHONPATH=tests:tests/ort:examples $(PYTORCH)/bin/python bench/$*.py
+
+ENGINES := $(call environment,engines,bench/tune-environment.yml)
+$(ENGINES)/.installed: FILE = bench/tune-environment.yml
+bench-tune: build $(ENGINES)/.installed $(CAFFE2)/.installed
+	@KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python PYTHONPATH=tests:tests/ort:tests/e2e $(ENGINES)/bin/python bench/tune.py
 
 bench-link: export KERF_LIBRARIES_PYTHON = $(LIBRARIES)/bin/python
 bench-link: $(LIBRARIES)/.installed

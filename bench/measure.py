@@ -13,6 +13,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any, Callable, NamedTuple
 
+import numpy as np
+
 from harness import BUILD, Kerfd
 
 THREADS = len(os.sched_getaffinity(0))  # What kerfd takes, and so what its peers get.
@@ -94,6 +96,11 @@ def row(
     verdict = target.text if target.least <= ratio <= target.most else f"**missed**: {target.text}"
     cells = [_cell(figures, unit) if figures else "" for figures in (*other_peers, peer, kerf)]
     print(f"| {' | '.join([work, *cells, shown, verdict])} |", flush=True)
+
+
+def cosine(first: Any, second: Any) -> float:
+    first, second = (array.ravel().astype(float) for array in (first, second))
+    return float(first @ second / np.linalg.norm(first) / np.linalg.norm(second))
 
 
 def megabytes(pid: int, file: str, key: str) -> float:

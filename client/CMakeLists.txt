@@ -8,13 +8,14 @@ target_link_libraries(kerf_client PUBLIC kerf_base kerf_credentials kerf_service
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(kerf_cli STATIC ${cli_sources})
-target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE ONNX::onnx_proto)
+find_library(ZIP_LIBRARY zip REQUIRED)
+target_link_libraries(kerf_cli PUBLIC kerf_client kerf_server PRIVATE ONNX::onnx_proto ${ZIP_LIBRARY})
 
 add_executable(kerf cli/main.cc)
 target_link_options(kerf PRIVATE LINKER:--as-needed)  # Each library adds to every command's time.
 target_link_libraries(kerf PRIVATE kerf_cli CLI11::CLI11 absl::log_globals absl::log_initialize)
 
-# What `kerf verify` runs nets with.
+# What `kerf verify` and `kerf tune` run nets with.
 add_executable(kerf_ort_host hosts/ort_host.cc)
 target_include_directories(kerf_ort_host SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(kerf_ort_host PRIVATE kerf_base nlohmann_json::nlohmann_json ${ONNXRUNTIME_LIBRARY})

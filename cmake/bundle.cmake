@@ -11,7 +11,7 @@ list(TRANSFORM files PREPEND "${build}/" OUTPUT_VARIABLE built)
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${built}
   RESOLVED_DEPENDENCIES_VAR libraries
-  PRE_EXCLUDE_REGEXES "^libkerf_" "^ld-linux" "^lib(c|dl|m|pthread|resolv|rt|util)\\.so")
+  PRE_EXCLUDE_REGEXES "^libkerf_" "^libopenvino" "^ld-linux" "^lib(c|dl|m|pthread|resolv|rt|util)\\.so")
 
 file(REMOVE_RECURSE "${deps}")
 file(MAKE_DIRECTORY "${deps}")
@@ -29,9 +29,12 @@ endforeach()
 foreach(file ${files})
   cmake_path(GET file PARENT_PATH folder)
   cmake_path(RELATIVE_PATH own BASE_DIRECTORY "${folder}" OUTPUT_VARIABLE path)
+  set(rpath "$ORIGIN/${path}:$ORIGIN/${path}/deps")
+  if(file MATCHES "openvino")  # Beside kerf's Python package, or behind a link of the user's.
+    string(APPEND rpath ":$ORIGIN/../../../../openvino/libs:$ORIGIN/openvino")
+  endif()
   execute_process(
-    COMMAND "${patchelf}" --force-rpath --set-rpath "$ORIGIN/${path}:$ORIGIN/${path}/deps"
-            "${prefix}/${file}"
+    COMMAND "${patchelf}" --force-rpath --set-rpath "${rpath}" "${prefix}/${file}"
     COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
 

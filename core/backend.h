@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "base/dtype.h"
 #include "core/answers.h"
+#include "core/ir/precision.h"
 
 namespace kerf {
 
@@ -32,6 +33,10 @@ struct BackendTraits {
   bool ignores_bounds = false;
   // If so, it runs the lookups that FuseLookups finds with kerf's kernel.
   bool fuses_lookups = false;
+  // Those below float32 in which it computes, on this CPU.
+  std::set<Precision> precisions;
+  // If so, it gets ops only from a request or a recipe that names it.
+  bool only_by_name = false;
 };
 
 // What the compiler needs of a backend. Implementations are thread-safe.

@@ -69,6 +69,16 @@ struct Blocklist {
   std::set<std::string> op_types;
 };
 
+// What a recipe says of one partition.
+struct Tuning {
+  // The CutId of the partition that it was made for.
+  std::string cut;
+  std::string backend;
+  // Each weight gets the first that applies to it.
+  std::vector<Precision> precisions;
+  std::set<std::string> exact_weights;
+};
+
 struct TransformOptions {
   Spec spec;
   Limits limits;
@@ -103,6 +113,8 @@ struct TransformOptions {
   bool netdef_payloads = false;
   // If set, it tries out each call into libonnx's inference first, and says how that crashed.
   std::function<absl::Status(const std::function<void()>&)> dry_run;
+  // Empty, or one for each partition.
+  std::vector<Tuning> tunings;
 };
 
 }  // namespace kerf

@@ -16,9 +16,9 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
     return Invalid("it was not made by kerf transform");
   }
   const payload::v1::Ids& ids = trailer.ids();
-  if (ids.format() < Payload::kFormat || ids.format() > Payload::kFormatWithHeldAttributes) {
+  if (ids.format() < Payload::kFormat || ids.format() > Payload::kFormatWithPrecisions) {
     return Unsupported("it has format %d, and this kerf reads formats up to %d; upgrade kerf",
-                       ids.format(), Payload::kFormatWithHeldAttributes);
+                       ids.format(), Payload::kFormatWithPrecisions);
   }
   KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
   if (ids.position() < 0) return Invalid("its position is negative");

@@ -19,6 +19,8 @@ struct Payload {
   static constexpr int kFormat = 1;
   // For a graph with attributes among its weights, which readers of format 1 cannot put back.
   static constexpr int kFormatWithHeldAttributes = 2;
+  // For a graph with weights of a lower precision, which earlier readers would take for exact.
+  static constexpr int kFormatWithPrecisions = 3;
 
   // Whether the bytes claim to be a payload, of any format.
   static bool Recognizes(std::string_view bytes);

@@ -17,6 +17,7 @@
 #include "core/passes/check_spec.h"
 #include "core/passes/print_plan.h"
 #include "core/payload.h"
+#include "core/precision/tuning.h"
 
 namespace kerf {
 namespace {
@@ -33,7 +34,8 @@ absl::StatusOr<std::vector<int>> ChooseBackends(std::span<const Backend* const> 
   std::vector<std::string> names;
   for (int i = 0; i < std::ssize(backends); ++i) {
     names.push_back(Quote(backends[i]->name()));
-    if (wanted.empty() || backends[i]->name() == wanted) chosen.push_back(i);
+    if (wanted.empty() ? !backends[i]->traits().only_by_name : backends[i]->name() == wanted)
+      chosen.push_back(i);
   }
   if (!chosen.empty()) return chosen;
   return Invalid("there is no backend %s; choose from %s", Quote(wanted),
@@ -165,6 +167,7 @@ absl::StatusOr<Plan> PlanFor(Source& source, Analysis& analysis, const Transform
     KERF_ASSIGN_OR_RETURN(plan, MakePlan(graph, std::move(plan.placement), options, edge_rule,
                                          oracle, analysis.groups));
   }
+  KERF_RETURN_IF_ERROR(ApplyTunings(graph, options.tunings, backends, oracle, plan));
   KERF_RETURN_IF_ERROR(ProveBatching(graph, plan, options, backends));
   source.FinishPartitions(plan, analysis);
   KERF_RETURN_IF_ERROR(CheckAfter("cutting", VerifyPlan(graph, plan)));

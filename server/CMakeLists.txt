@@ -16,6 +16,8 @@ add_library(kerf_server_shared STATIC
   common/config.cc common/json_schema.cc planning/decode.cc planning/op_counts.cc planning/source.cc)
 target_link_libraries(kerf_server_shared
   PUBLIC kerf_state kerf_backends kerf_service_proto PRIVATE ONNX::onnx_proto)
+set_source_files_properties(common/config.cc PROPERTIES COMPILE_DEFINITIONS
+  "KERF_OPENVINO_LIBRARY=\"${OPENVINO_LIBRARY_NAME}\";KERF_OPENVINO_VERSION=\"${OpenVINO_VERSION}\"")
 
 set(worker_sources planning/explain.cc planning/plan.cc planning/report.cc planning/ways.cc
   worker/backend_set.cc worker/dry_run.cc worker/executables.cc worker/main.cc)
@@ -37,7 +39,7 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 add_library(kerf_server STATIC ${sources} embedded.cc planning/planner.cc service.cc worker/programs.cc)
 target_link_libraries(kerf_server
   PUBLIC kerf_server_shared PRIVATE gRPC::grpc++_reflection ${MICROHTTPD_LIBRARY})
-add_dependencies(kerf_server kerf_linker kerf_ort_backend kerf_worker)
+add_dependencies(kerf_server kerf_linker kerf_openvino_backend kerf_ort_backend kerf_worker)
 
 # A module, so that only a kerfd with --remote-store loads the AWS SDK.
 find_package(AWSSDK CONFIG REQUIRED COMPONENTS s3 transfer)

@@ -30,7 +30,7 @@ add_dependencies(kerf_state_tests kerf_echo_worker)
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(kerf_tests ${sources})
-target_link_libraries(kerf_tests PRIVATE kerf_kernels kerf_ort kerf_server ONNX::onnx_proto GTest::gmock GTest::gtest_main)
+target_link_libraries(kerf_tests PRIVATE kerf_cli kerf_kernels kerf_ort ONNX::onnx_proto GTest::gmock GTest::gtest_main)
 target_compile_definitions(kerf_tests PRIVATE
   KERF_OPS_DOC="${PROJECT_SOURCE_DIR}/docs/ops.md"
   KERF_ORT_BACKEND="$<TARGET_FILE:kerf_ort_backend>"

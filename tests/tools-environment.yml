@@ -12,4 +12,4 @@ dependencies:
       - onnxruntime
       - playwright
       - pytest
-      - tritonclient[grpc]
+      - tritonclient[grpc,http]

@@ -230,6 +230,17 @@ typedef onnxStatus (*kerfLoadArtifactFunction)(onnxBackend backend, const char* 
                                                size_t count, const char* const* files,
                                                onnxGraph* graph);
 
+// Makes the id of another backend, which `options` describe in the library's own terms. It is valid
+// until the process ends.
+typedef onnxStatus (*kerfConfigureFunction)(onnxBackendID id, const char* options,
+                                            onnxBackendID* configured);
+
+// Before it returns, calls `receive` for each execution provider that has nodes of the graph.
+typedef onnxStatus (*kerfCountNodesFunction)(onnxGraph graph,
+                                             void (*receive)(void* context, const char* provider,
+                                                             int64_t nodes),
+                                             void* context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "backends/padding.h"
 #include "base/lookup_op.h"
 #include "base/mutex.h"
@@ -14,6 +15,7 @@
 #include "core/ir/signature.h"
 #include "core/model.h"
 #include "core/onnx/op_names.h"
+#include "core/precision/tuning.h"
 
 namespace kerf::onnxifi {
 namespace {
@@ -51,7 +53,7 @@ class OnnxifiEngine final : public Engine {
     for (onnxBackendID id : ids_) library_.onnxReleaseBackendID(id);
   }
 
-  absl::Status Open() {
+  absl::Status Open(const std::string& options) {
     // Some libraries refuse to count their backends without a buffer.
     std::vector<onnxBackendID> ids(1);
     size_t count = ids.size();
@@ -62,6 +64,8 @@ class OnnxifiEngine final : public Engine {
     if (ids.empty()) return absl::FailedPreconditionError("the library offers no backend");
     ids_ = std::move(ids);
     last_error_ = library_.Extension<kerfLastErrorFunction>(ids_[0], "kerfLastErrorFunction");
+    if (!options.empty()) KERF_RETURN_IF_ERROR(Configure(options));
+    count_nodes_ = library_.Extension<kerfCountNodesFunction>(ids_[0], "kerfCountNodesFunction");
     run_graph_ = library_.Extension<kerfRunGraphFunction>(ids_[0], "kerfRunGraphFunction");
     infer_types_ = library_.Extension<kerfInferTypesFunction>(ids_[0], "kerfInferTypesFunction");
     save_ = library_.Extension<kerfSaveArtifactFunction>(ids_[0], "kerfSaveArtifactFunction");
@@ -71,6 +75,10 @@ class OnnxifiEngine final : public Engine {
     const std::vector<std::string> extensions =
         absl::StrSplit(TextInfo(ONNXIFI_BACKEND_EXTENSIONS, 4095), ' ');
     traits_.fuses_lookups = std::ranges::count(extensions, lookup_op::kExtension) > 0;
+    for (std::string_view name : extensions) {
+      if (!absl::ConsumePrefix(&name, kPrecisionExtensionPrefix)) continue;
+      if (const auto precision = PrecisionNamed(name)) traits_.precisions.insert(*precision);
+    }
     return absl::OkStatus();
   }
 
@@ -116,9 +124,20 @@ class OnnxifiEngine final : public Engine {
   const Library& library() const { return library_; }
   onnxBackend backend() const { return backend_; }
   kerfRunGraphFunction run_graph() const { return run_graph_; }
+  kerfCountNodesFunction count_nodes() const { return count_nodes_; }
 
  private:
   using ModelUser = std::function<absl::Status(std::string_view model, const Descriptors& weights)>;
+
+  absl::Status Configure(const std::string& options) {
+    const auto configure =
+        library_.Extension<kerfConfigureFunction>(ids_[0], "kerfConfigureFunction");
+    if (configure == nullptr) return absl::FailedPreconditionError("the library takes no options");
+    onnxBackendID configured = nullptr;
+    KERF_RETURN_IF_ERROR(Check("kerfConfigure", configure(ids_[0], options.c_str(), &configured)));
+    ids_.insert(ids_.begin(), configured);
+    return absl::OkStatus();
+  }
 
   // Empty if the backend does not say.
   std::string TextInfo(int32_t what, size_t most_bytes) const {
@@ -152,6 +171,7 @@ class OnnxifiEngine final : public Engine {
   mutable onnxBackend backend_ = nullptr;
   kerfLastErrorFunction last_error_ = nullptr;
   kerfRunGraphFunction run_graph_ = nullptr;
+  kerfCountNodesFunction count_nodes_ = nullptr;
   kerfInferTypesFunction infer_types_ = nullptr;
   kerfSaveArtifactFunction save_ = nullptr;
   kerfLoadArtifactFunction load_ = nullptr;
@@ -169,6 +189,15 @@ class OnnxifiGraph final : public CompiledGraph {
                    OutputBuffers& outputs) const override {
     return engine_.run_graph() != nullptr ? RunWithExtension(inputs, control, outputs)
                                           : RunPlain(inputs, outputs);
+  }
+
+  std::map<std::string, int64_t> NodesByProvider() const override {
+    std::map<std::string, int64_t> counts;
+    const auto receive = [](void* context, const char* provider, int64_t nodes) {
+      (*static_cast<decltype(counts)*>(context))[Printable(provider)] = nodes;
+    };
+    if (engine_.count_nodes() != nullptr) engine_.count_nodes()(handle_, receive, &counts);
+    return counts;
   }
 
  private:
@@ -266,6 +295,12 @@ class OnnxifiGraph final : public CompiledGraph {
 
 absl::Status OnnxifiEngine::Submit(const Graph& graph, std::span<const std::string_view> weights,
                                    const ModelUser& use) const {
+  // A replica may have another CPU than the one that planned.
+  for (const Precision precision : LowerPrecisionsIn(graph)) {
+    if (traits_.precisions.contains(precision)) continue;
+    return Error(absl::StatusCode::kFailedPrecondition, "its precision %s needs %s",
+                 Info(precision).name, Info(precision).needs);
+  }
   KERF_RETURN_IF_ERROR(InitBackend());
   Graph submitted = Submitted(graph);
   OpNames::Number(submitted);
@@ -323,10 +358,11 @@ absl::StatusOr<std::unique_ptr<CompiledGraph>> OnnxifiEngine::LoadArtifact(
 
 absl::StatusOr<std::unique_ptr<Engine>> LoadEngine(std::string name,
                                                    const std::filesystem::path& path, Layout layout,
-                                                   BackendTraits traits) {
+                                                   BackendTraits traits,
+                                                   const std::string& options) {
   KERF_ASSIGN_OR_RETURN(const Library library, Library::Load(path, layout));
   auto engine = std::make_unique<OnnxifiEngine>(std::move(name), library, std::move(traits));
-  KERF_RETURN_IF_ERROR(engine->Open());
+  KERF_RETURN_IF_ERROR(engine->Open(options));
   return engine;
 }
 

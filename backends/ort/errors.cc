@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "onnxruntime_c_api.h"
 
 namespace kerf::ort {
 namespace {
@@ -77,6 +78,19 @@ std::string WithoutSourceCode(std::string_view message) {
 
 bool LacksMemory(std::string_view message) {
   return message.find("bad_alloc") != std::string_view::npos;
+}
+
+onnxStatus StatusOfRun(int error_code, std::string_view message) {
+  if (LacksMemory(message)) return ONNXIFI_STATUS_NO_SYSTEM_MEMORY;
+  switch (error_code) {
+    case ORT_FAIL:
+    case ORT_INVALID_ARGUMENT:
+    case ORT_NOT_IMPLEMENTED:
+    case ORT_RUNTIME_EXCEPTION:
+      return ONNXIFI_STATUS_INVALID_SHAPE;
+    default:
+      return ONNXIFI_STATUS_INTERNAL_ERROR;
+  }
 }
 
 }  // namespace kerf::ort

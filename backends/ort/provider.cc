@@ -6,6 +6,9 @@
 
 #include <set>
 
+#include "absl/strings/str_cat.h"
+#include "backends/ort/prepared_model.h"
+#include "backends/ort/providers/runtime.h"
 #include "backends/ort/session.h"
 #include "base/limits.h"
 #include "base/lookup_op.h"
@@ -74,18 +77,42 @@ void SaveArtifact(std::string_view model, std::span<const TensorView> weights, c
   ort::SaveArtifact(AsOnnx(model, weights), folder);
 }
 
+class WithProviders final : public Configured {
+ public:
+  explicit WithProviders(std::string_view options) : runtime_(options) {}
+
+  Identity Identify() const override {
+    return {"ort", runtime_.version(), "any", 1, ort::PrecisionExtensions()};
+  }
+  void CheckCompatibility(std::string_view model) const override {
+    runtime_.CheckKernels(AsOnnx(model, {}).bytes);
+  }
+  std::unique_ptr<Runnable> InitGraph(std::string_view model,
+                                      std::span<const TensorView> weights) const override {
+    return runtime_.OpenSession(AsOnnx(model, weights));
+  }
+
+ private:
+  ort::Runtime runtime_;
+};
+
+std::unique_ptr<Configured> Configure(std::string_view options) {
+  return std::make_unique<WithProviders>(options);
+}
+
 }  // namespace
 
 Identity Identify() {
   // A net may have been planned for any of a server's backends, and all of those run here.
   return {"ort", "onnxruntime-" + ort::RuntimeVersion(), "CPU", kMaxBackends,
-          lookup_op::kExtension};
+          absl::StrCat(lookup_op::kExtension, " ", ort::PrecisionExtensions(), " ",
+                       kPrecisionExtensionPrefix, Info(Precision::kRows8).name)};
 }
 
 void CheckCompatibility(std::string_view model) { ort::CheckKernels(AsOnnx(model, {}).bytes); }
 
 const Compiler* GetCompiler() {
-  static constexpr Compiler kCompiler{ort::OutputTypes, SaveArtifact, ort::LoadArtifact};
+  static constexpr Compiler kCompiler{ort::OutputTypes, SaveArtifact, ort::LoadArtifact, Configure};
   return &kCompiler;
 }
 

@@ -10,10 +10,10 @@
 #include "backends/ort/errors.h"
 #include "backends/ort/guards.h"
 #include "backends/ort/kernels.h"
+#include "backends/ort/prepared_model.h"
 #include "backends/ort/saved_data.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "core/onnx/fuse/lookups.h"
 #include "onnx/onnx_pb.h"
@@ -52,20 +52,6 @@ Ort::SessionOptions OptionsFor(GraphOptimizationLevel level) {
   return options;
 }
 
-// A graph that has loaded fails only on what it is given, whichever code its kernel chose.
-onnxStatus StatusOfRun(const Ort::Exception& error) {
-  if (LacksMemory(error.what())) return ONNXIFI_STATUS_NO_SYSTEM_MEMORY;
-  switch (error.GetOrtErrorCode()) {
-    case ORT_FAIL:
-    case ORT_INVALID_ARGUMENT:
-    case ORT_NOT_IMPLEMENTED:
-    case ORT_RUNTIME_EXCEPTION:
-      return ONNXIFI_STATUS_INVALID_SHAPE;
-    default:
-      return ONNXIFI_STATUS_INTERNAL_ERROR;
-  }
-}
-
 Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   try {
     return {Environment(), model.data(), model.size(), options};
@@ -102,41 +88,6 @@ Ort::Value Borrow(const TensorView& tensor) {
                                   const_cast<char*>(tensor.bytes.data()), tensor.bytes.size(),
                                   tensor.dims.data(), tensor.dims.size(),
                                   static_cast<ONNXTensorElementDataType>(tensor.dtype));
-}
-
-// Large weights bypass the protobuf, which holds 2 GiB at most. Small ones go inside, where ONNX's
-// shape inference can read them.
-void AddWeights(std::span<const TensorView> weights, onnx::GraphProto& graph,
-                Ort::SessionOptions& options) {
-  std::set<std::string_view> unmatched;
-  std::vector<std::string> external_names;
-  std::vector<Ort::Value> external_values;
-  for (const TensorView& weight : weights) {
-    unmatched.insert(weight.name);
-    onnx::TensorProto& initializer = *graph.add_initializer();
-    initializer.set_name(weight.name);
-    initializer.set_data_type(static_cast<int>(weight.dtype));
-    initializer.mutable_dims()->Assign(weight.dims.begin(), weight.dims.end());
-    if (weight.bytes.size() <= kMaxInlineBytes) {
-      initializer.set_raw_data(weight.bytes);
-      continue;
-    }
-    initializer.set_data_location(onnx::TensorProto::EXTERNAL);
-    onnx::StringStringEntryProto& location = *initializer.add_external_data();
-    location.set_key("location");
-    location.set_value("passed_in_memory");
-    external_names.emplace_back(weight.name);
-    external_values.push_back(Borrow(weight));
-  }
-  // An initializer that is also an input could be overridden, so ORT would not fold it.
-  google::protobuf::erase_if(*graph.mutable_input(), [&](const onnx::ValueInfoProto& input) {
-    return unmatched.erase(input.name()) > 0;
-  });
-  if (!unmatched.empty()) {
-    throw Failure(ONNXIFI_STATUS_UNIDENTIFIED_NAME,
-                  "the model has no weight " + Quote(*unmatched.begin()));
-  }
-  options.AddExternalInitializers(external_names, external_values);
 }
 
 class Session final : public provider::Runnable {
@@ -199,7 +150,8 @@ class Session final : public provider::Runnable {
       if (limit.was_reached())
         throw Failure(ONNXIFI_STATUS_NO_SYSTEM_MEMORY,
                       "the run needs more memory than it may have");
-      throw Failure(StatusOfRun(error), WithoutSourceCode(error.what()));
+      throw Failure(StatusOfRun(error.GetOrtErrorCode(), error.what()),
+                    WithoutSourceCode(error.what()));
     }
   }
 
@@ -209,26 +161,24 @@ class Session final : public provider::Runnable {
   std::vector<const char*> output_pointers_;
 };
 
-// Gives `options` the large weights.
-onnx::ModelProto Prepare(const Model& model, Ort::SessionOptions& options) {
-  onnx::ModelProto proto;
-  if (!proto.ParseFromString(model.bytes))
-    throw Failure(ONNXIFI_STATUS_INVALID_PROTOBUF, "the model is not an ONNX model");
-  // Those are what kerf expects, and ONNX Runtime would compute with them unchecked.
-  for (onnx::ValueInfoProto& output : *proto.mutable_graph()->mutable_output()) {
-    if (output.type().has_tensor_type())
-      output.mutable_type()->mutable_tensor_type()->clear_shape();
-  }
-  FuseLookups(proto);
-  AddGuards(proto);
-  AddOwnOps(options);
-  AddWeights(model.weights, *proto.mutable_graph(), options);
-  return proto;
+// Returns the large weights.
+std::vector<TensorView> Finish(PreparedModel& model) {
+  FuseLookups(model.proto());
+  AddGuards(model.proto());
+  return model.MakeInitializers();
 }
 
 Ort::Session Optimize(const Model& model, Ort::SessionOptions options) {
-  const std::string prepared = Prepare(model, options).SerializeAsString();
-  return Open(prepared, options);
+  PreparedModel prepared(model.bytes, model.weights);
+  std::vector<std::string> names;
+  std::vector<Ort::Value> values;
+  for (const TensorView& weight : Finish(prepared)) {
+    names.emplace_back(weight.name);
+    values.push_back(Borrow(weight));
+  }
+  options.AddExternalInitializers(names, values);
+  AddOwnOps(options);
+  return Open(prepared.proto().SerializeAsString(), options);
 }
 
 Ort::Session OpenArtifact(const char* folder, const onnx::ModelProto& model) {
@@ -316,8 +266,9 @@ void SaveArtifact(const Model& model, const char* folder) {
 }
 
 void SaveUnoptimizedArtifact(const Model& model, const char* folder) {
-  Ort::SessionOptions unused;
-  WriteUnoptimized(Prepare(model, unused), model.weights, folder);
+  PreparedModel prepared(model.bytes, model.weights);
+  const std::vector<TensorView> weights = Finish(prepared);
+  WriteUnoptimized(prepared.proto(), weights, folder);
 }
 
 std::unique_ptr<provider::Runnable> LoadArtifact(const char* folder,

@@ -18,8 +18,19 @@ constexpr std::chrono::milliseconds kForever = std::chrono::years(100);
 thread_local std::string last_error;
 std::atomic<bool> caller_reads_errors = false;
 
-// Backends have no state, so ids and backends are all this address.
+// An id and its backend are one address: this, or that of a configured backend.
 char backend_token = 0;
+
+struct ConfiguredBackends {
+  // Never destroyed: a host may release its graphs while it exits.
+  static ConfiguredBackends& Get() {
+    static auto* const kAll = new ConfiguredBackends;
+    return *kAll;
+  }
+
+  Mutex mutex;
+  std::map<const void*, std::unique_ptr<Configured>> by_id KERF_GUARDED_BY(mutex);
+};
 
 onnxStatus Guard(const std::function<void()>& work) {
   Outcome outcome = Attempt(work);
@@ -33,8 +44,14 @@ T& Deref(T* pointer, onnxStatus if_null = ONNXIFI_STATUS_INVALID_POINTER) {
   return *pointer;
 }
 
-void CheckToken(const void* handle, onnxStatus if_wrong) {
-  if (handle != &backend_token) throw Failure(if_wrong, "the backend is not this library's");
+// Null for the library's own backend.
+const Configured* CheckToken(const void* handle, onnxStatus if_wrong) {
+  if (handle == &backend_token) return nullptr;
+  ConfiguredBackends& all = ConfiguredBackends::Get();
+  const MutexLock lock(all.mutex);
+  const auto found = all.by_id.find(handle);
+  if (found == all.by_id.end()) throw Failure(if_wrong, "the backend is not this library's");
+  return found->second.get();
 }
 
 GraphHandle& GraphOf(onnxGraph graph) {
@@ -59,17 +76,17 @@ std::string_view ModelOf(size_t size, const void* model) {
   return {&Deref(static_cast<const char*>(model)), size};
 }
 
-std::map<std::string_view, void*> Extensions();
+std::map<std::string_view, void*> Extensions(const Configured* configured);
 
 // The bytes that onnxGetBackendInfo returns.
-std::string BackendInfo(int32_t what) {
+std::string BackendInfo(const Configured* configured, int32_t what) {
   const auto text = [](const std::string& value) { return value + '\0'; };
   const auto number = [](uint64_t value) {
     return std::string(reinterpret_cast<const char*>(&value), sizeof(value));
   };
-  const Identity identity = Identify();
+  const Identity identity = configured == nullptr ? Identify() : configured->Identify();
   std::string extensions = identity.extensions;
-  for (const auto& [name, function] : Extensions())
+  for (const auto& [name, function] : Extensions(configured))
     extensions.append(extensions.empty() ? "" : " ").append(name);
   const std::map<int32_t, std::string> all = {
       {ONNXIFI_BACKEND_ONNXIFI_VERSION, number(uint64_t{1} << 32)},
@@ -194,7 +211,26 @@ onnxStatus LoadArtifact(onnxBackend backend, const char* folder, size_t count,
   });
 }
 
-std::map<std::string_view, void*> Extensions() {
+onnxStatus Configure(onnxBackendID id, const char* options, onnxBackendID* result) {
+  return Guard([&] {
+    CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
+    std::unique_ptr<Configured> configured = GetCompiler()->configure(&Deref(options));
+    Deref(result) = configured.get();
+    ConfiguredBackends& all = ConfiguredBackends::Get();
+    const MutexLock lock(all.mutex);
+    all.by_id[*result] = std::move(configured);
+  });
+}
+
+onnxStatus CountNodes(onnxGraph graph, void (*receive)(void*, const char*, int64_t),
+                      void* context) {
+  return Guard([&] {
+    for (const auto& [provider, nodes] : GraphOf(graph).runnable().NodesByProvider())
+      receive(context, provider.c_str(), nodes);
+  });
+}
+
+std::map<std::string_view, void*> Extensions(const Configured* configured) {
   std::map<std::string_view, void*> all = {
       {"onnxSetIOAndRunGraphFunction", reinterpret_cast<void*>(SetIOAndRunGraph)},
       {"onnxWaitEventForFunction", reinterpret_cast<void*>(WaitEventFor)},
@@ -203,13 +239,19 @@ std::map<std::string_view, void*> Extensions() {
   };
   if (GetCompiler() == nullptr) return all;
   all["kerfInferTypesFunction"] = reinterpret_cast<void*>(InferOutputTypes);
+  if (configured != nullptr) {
+    all["kerfCountNodesFunction"] = reinterpret_cast<void*>(CountNodes);
+    return all;
+  }
+  if (GetCompiler()->configure != nullptr)
+    all["kerfConfigureFunction"] = reinterpret_cast<void*>(Configure);
   all["kerfSaveArtifactFunction"] = reinterpret_cast<void*>(SaveArtifact);
   all["kerfLoadArtifactFunction"] = reinterpret_cast<void*>(LoadArtifact);
   return all;
 }
 
-void* FindExtension(std::string_view name) {
-  void* function = Extensions()[name];
+void* FindExtension(const Configured* configured, std::string_view name) {
+  void* function = Extensions(configured)[name];
   if (function == nullptr)
     throw Failure(ONNXIFI_STATUS_UNIDENTIFIED_NAME, "there is no extension " + Quote(name));
   if (name == "kerfLastErrorFunction") caller_reads_errors = true;
@@ -234,22 +276,25 @@ onnxStatus onnxReleaseBackendID(onnxBackendID id) {
 
 onnxStatus onnxGetBackendInfo(onnxBackendID id, int32_t what, void* value, size_t* size) {
   return Guard([&] {
-    CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
-    ReturnList(BackendInfo(what), static_cast<char*>(value), size);
+    ReturnList(BackendInfo(CheckToken(id, ONNXIFI_STATUS_INVALID_ID), what),
+               static_cast<char*>(value), size);
   });
 }
 
 onnxStatus onnxGetBackendCompatibility(onnxBackendID id, size_t size, const void* model) {
   return Guard([&] {
-    CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
-    CheckCompatibility(ModelOf(size, model));
+    if (const Configured* configured = CheckToken(id, ONNXIFI_STATUS_INVALID_ID)) {
+      configured->CheckCompatibility(ModelOf(size, model));
+    } else {
+      CheckCompatibility(ModelOf(size, model));
+    }
   });
 }
 
 onnxStatus onnxInitBackend(onnxBackendID id, const uint64_t* /*properties*/, onnxBackend* backend) {
   return Guard([&] {
     CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
-    Deref(backend) = &backend_token;
+    Deref(backend) = id;
   });
 }
 
@@ -299,10 +344,13 @@ onnxStatus onnxInitGraph(onnxBackend backend, const uint64_t* /*properties*/, si
                          onnxGraph* graph KERF_FOXI_ONLY(uint32_t /*max_seq_length*/,
                                                          void* /*weight_reader*/)) {
   const onnxStatus status = Guard([&] {
-    CheckToken(backend, ONNXIFI_STATUS_INVALID_BACKEND);
+    const Configured* configured = CheckToken(backend, ONNXIFI_STATUS_INVALID_BACKEND);
     onnxGraph& result = Deref(graph) = nullptr;
     const std::vector<Buffer> buffers = ReadDescriptors(weight_count, weights);
-    result = new GraphHandle(InitGraph(ModelOf(model_size, model), ViewsOf(buffers)));
+    const std::string_view bytes = ModelOf(model_size, model);
+    result =
+        new GraphHandle(configured == nullptr ? InitGraph(bytes, ViewsOf(buffers))
+                                              : configured->InitGraph(bytes, ViewsOf(buffers)));
   });
   // All that Caffe2 will say is "onnxInitGraph failed".
   if (status != ONNXIFI_STATUS_SUCCESS && !caller_reads_errors) {
@@ -334,9 +382,10 @@ onnxStatus onnxReleaseGraph(onnxGraph graph) {
 onnxStatus onnxGetExtensionFunctionAddress(onnxBackendID id, const char* name,
                                            onnxExtensionFunctionPointer* function) {
   return Guard([&] {
-    CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
+    const Configured* configured = CheckToken(id, ONNXIFI_STATUS_INVALID_ID);
     Deref(function) = nullptr;
-    *function = reinterpret_cast<onnxExtensionFunctionPointer>(FindExtension(&Deref(name)));
+    *function =
+        reinterpret_cast<onnxExtensionFunctionPointer>(FindExtension(configured, &Deref(name)));
   });
 }
 

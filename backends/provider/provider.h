@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -36,6 +37,9 @@ class Runnable {
   // Lends each output to `sink`, in the model's order. Called concurrently.
   virtual void Run(std::span<const TensorView> inputs, const RunControl& control,
                    const OutputSink& sink) = 0;
+
+  // See kerfCountNodesFunction.
+  virtual std::map<std::string, int64_t> NodesByProvider() const { return {}; }
 };
 
 struct Identity {
@@ -48,6 +52,18 @@ struct Identity {
   std::string extensions;
 };
 
+// A further backend of a library, which kerfConfigureFunction has made. It saves no artifacts.
+class Configured {
+ public:
+  virtual ~Configured() = default;
+
+  // As the functions of the same names below.
+  virtual Identity Identify() const = 0;
+  virtual void CheckCompatibility(std::string_view model) const = 0;
+  virtual std::unique_ptr<Runnable> InitGraph(std::string_view model,
+                                              std::span<const TensorView> weights) const = 0;
+};
+
 // The extensions of the same names in abi.h.
 struct Compiler {
   std::string (*infer_types)(std::string_view model);
@@ -55,6 +71,8 @@ struct Compiler {
                         const char* folder);
   std::unique_ptr<Runnable> (*load_artifact)(const char* folder,
                                              std::span<const char* const> files);
+  // May be null.
+  std::unique_ptr<Configured> (*configure)(std::string_view options) = nullptr;
 };
 
 // Each library defines these.

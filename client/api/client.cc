@@ -12,6 +12,7 @@
 #include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
 
 namespace kerf {
@@ -230,6 +231,39 @@ absl::StatusOr<int64_t> Client::UploadOnce(const WeightReaders& weights, std::st
   const absl::Status answer = FromGrpc(writer->Finish(), context, address_);
   KERF_RETURN_IF_ERROR(status.ok() || absl::IsAborted(status) ? answer : status);
   return sent;
+}
+
+absl::Status Client::Run(const std::string& name, std::span<const TensorView> inputs,
+                         std::string_view affinity,
+                         const std::function<void(const TensorView&)>& sink) const {
+  inference::ModelInferRequest request;
+  request.set_model_name(name);
+  for (const TensorView& input : inputs) {
+    inference::ModelInferRequest::InferInputTensor& tensor = *request.add_inputs();
+    tensor.set_name(input.name);
+    tensor.set_datatype(Info(input.dtype).inference_name);
+    tensor.mutable_shape()->Assign(input.dims.begin(), input.dims.end());
+    request.add_raw_input_contents(input.bytes);
+  }
+  const auto attempt = [&]() -> absl::StatusOr<inference::ModelInferResponse> {
+    grpc::ClientContext context;
+    AddHeaders(context, affinity);
+    inference::ModelInferResponse answer;
+    const grpc::Status status =
+        inference::GRPCInferenceService::Stub(channel_).ModelInfer(&context, request, &answer);
+    KERF_RETURN_IF_ERROR(FromGrpc(status, context, address_));
+    return answer;
+  };
+  KERF_ASSIGN_OR_RETURN(const inference::ModelInferResponse response, Retry(attempt));
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    const auto& output = response.outputs(i);
+    const std::optional<DType> dtype = DTypeFromInferenceName(output.datatype());
+    if (!dtype || i >= response.raw_output_contents_size() ||
+        ByteSize(*dtype, output.shape()) != std::ssize(response.raw_output_contents(i)))
+      return absl::InternalError("the server's answer is malformed");
+    sink({output.name(), *dtype, output.shape(), response.raw_output_contents(i)});
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::ListGraphsResponse> Client::ListGraphs() const {

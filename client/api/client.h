@@ -5,10 +5,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/dtype.h"
 #include "client/api/credentials.h"
 #include "kerf/v1/compiler.pb.h"
 
@@ -54,6 +56,10 @@ class Client {
   // Uploads those of the weights that the server lacks. Returns how many bytes it sent.
   absl::StatusOr<int64_t> UploadWeights(const WeightReaders& weights, std::string_view affinity,
                                         const UploadProgress& progress = {}) const;
+  // Runs the latest version of "<model_id>:<position>", and lends each output to `sink`.
+  absl::Status Run(const std::string& name, std::span<const TensorView> inputs,
+                   std::string_view affinity,
+                   const std::function<void(const TensorView&)>& sink) const;
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
 

@@ -11,6 +11,7 @@ absl::Status Prune(const Flags& flags);
 absl::Status Transform(const Flags& flags);
 absl::Status Explain(const Flags& flags);
 absl::Status Verify(const Flags& flags);
+absl::Status Tune(const Flags& flags);
 absl::Status Shapes(const Flags& flags);
 absl::Status Convert(const Flags& flags);
 absl::Status Graphs(const Flags& flags);

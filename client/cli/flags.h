@@ -35,6 +35,7 @@ struct Flags {
   std::string offload = "all";
   bool offload_lookups = false;
   std::filesystem::path debug;
+  std::filesystem::path recipe;
 
   std::filesystem::path out;
   std::filesystem::path out_weights;
@@ -58,6 +59,11 @@ struct Flags {
   std::vector<std::string> feeds;
   uint64_t seed = 0;
   std::optional<double> tolerance;
+
+  std::filesystem::path samples;
+  std::optional<double> min_cosine;
+  std::string objective = "latency";
+  double budget = 300;
 };
 
 }  // namespace kerf::cli

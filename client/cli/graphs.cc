@@ -1,4 +1,5 @@
 #include <iostream>
+#include <map>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -20,6 +21,16 @@ std::string NameOf(const Listing::Name& name) {
 std::string StateOf(const Listing::Graph& graph) {
   if (graph.quarantined()) return "quarantined";
   return graph.compiled() ? "compiled" : "stored";
+}
+
+void PrintHowItRuns(const Listing::Graph& graph) {
+  const std::string id = Printable(graph.fingerprint().substr(0, 16));
+  if (IsLowered(graph.precision()))
+    std::cout << id << " is tuned to " << Printable(graph.precision()) << '\n';
+  const std::map<std::string, int64_t> in_order(graph.provider_nodes().begin(),
+                                                graph.provider_nodes().end());
+  for (const auto& [provider, nodes] : in_order)
+    std::cout << id << " has " << Count(nodes, "node") << " on " << Printable(provider) << '\n';
 }
 
 // A graph's further names go on lines of their own, below it.
@@ -57,6 +68,7 @@ void PrintListing(const Listing& listing) {
   for (const Listing::Graph& graph : listing.graphs())
     engines.insert(EngineName(graph.backend(), graph.backend_version()));
   for (const std::string& engine : engines) std::cout << "Engine: " << engine << '\n';
+  for (const Listing::Graph& graph : listing.graphs()) PrintHowItRuns(graph);
   for (const Listing::Unready& failed : listing.failed())
     std::cout << Printable(NameOf(failed.name())) << " failed: " << Printable(failed.error())
               << '\n';

@@ -120,6 +120,11 @@ void AddOutFlag(CLI::App& command, Flags& flags, const std::string& type, const 
   command.add_option("-o,--out", flags.out, help)->type_name(type)->required();
 }
 
+void AddRecipeFlag(CLI::App& command, Flags& flags) {
+  command.add_option("--recipe", flags.recipe, "The engines and precisions that 'kerf tune' chose")
+      ->type_name("FILE.json");
+}
+
 void AddAdjustBatchFlag(CLI::App& command, Flags& flags) {
   command
       .add_option("--adjust-batch", flags.adjust_batch,
@@ -130,6 +135,7 @@ void AddAdjustBatchFlag(CLI::App& command, Flags& flags) {
 
 void AddTransformFlags(CLI::App& command, Flags& flags) {
   AddOutFlag(command, flags, "OUT", "Where to write the net");
+  AddRecipeFlag(command, flags);
   command.add_option("--report", flags.report, "Where to write each op's place and reason")
       ->type_name("FILE.json");
   command
@@ -159,18 +165,20 @@ void AddLinkFlags(CLI::App& command, Flags& flags) {
           ->type_name("ID")
           ->check(Utf8());
   AddOutFlag(command, flags, "OUT", "Where to write the model, .onnx, or the folder");
+  AddRecipeFlag(command, flags);
   AddPortableFlag(command, flags);
   AddKernelsFlag(command, flags);
   command.add_flag("--copy", flags.copy, "Copy the weights' files, and make no hard links");
   command.parse_complete_callback([&command, net, model] {
     if (net->empty() && model->empty()) throw CLI::RequiredError("NET or --model");
-    for (const char* name : {"NET", "--weights", "--spec", "--freeze-initializers"}) {
+    for (const char* name : {"NET", "--weights", "--spec", "--freeze-initializers", "--recipe"}) {
       if (!model->empty() && command.count(name) > 0) throw CLI::ExcludesError("--model", name);
     }
   });
 }
 
 void AddExplainFlags(CLI::App& command, Flags& flags) {
+  AddRecipeFlag(command, flags);
   command.add_flag("--json", flags.json, "Print JSON, with every op");
   command.add_option("--html", flags.html, "Write a page with the graph; needs Graphviz")
       ->type_name("FILE");
@@ -184,6 +192,7 @@ void AddExplainFlags(CLI::App& command, Flags& flags) {
 }
 
 void AddVerifyFlags(CLI::App& command, Flags& flags) {
+  AddRecipeFlag(command, flags);
   command.add_flag("--link", flags.link, "Check the linked model, not the transformed net");
   AddPortableFlag(command, flags)->needs("--link");
   AddKernelsFlag(command, flags)->needs("--link");
@@ -209,6 +218,41 @@ void AddVerifyFlags(CLI::App& command, Flags& flags) {
                   "The error allowed, as a share of an output's largest magnitude (default: 1e-3)")
       ->type_name("X")
       ->check(NumberWithin(0, 1));
+}
+
+void AddTuneFlags(CLI::App& command, Flags& flags) {
+  AddOutFlag(command, flags, "RECIPE.json", "Where to write the recipe");
+  command
+      .add_option("--samples", flags.samples,
+                  "An array for each input, with a row for each sample; or a folder with such a "
+                  "file for each request")
+      ->type_name("FILE.npz|DIR")
+      ->required();
+  command
+      .add_option(
+          "--tolerance", flags.tolerance,
+          "Allow lower precision with this error, as a share of an output's largest magnitude")
+      ->type_name("X")
+      ->check(NumberWithin(0, 1));
+  command
+      .add_option("--min-cosine", flags.min_cosine,
+                  "Allow lower precision while each output keeps this cosine with the source's")
+      ->type_name("C")
+      ->check(NumberWithin(0, 1))
+      ->excludes("--tolerance");
+  command
+      .add_option("--for", flags.objective, "Time one caller, or many whose requests may be joined")
+      ->type_name("latency|throughput")
+      ->check(OneOf({"latency", "throughput"}));
+  command
+      .add_option("--budget", flags.budget, "Stop searching in time to end by then (default: 300)")
+      ->type_name("SECONDS")
+      ->check(NumberWithin(1, 86400));
+  command.add_flag("--link", flags.link, "Try only what a linked model can hold");
+  command
+      .add_option("--caffe2-python", flags.caffe2_python,
+                  "For a Caffe2 net: a Python that has Caffe2, to judge by and for the host's ops")
+      ->type_name("PATH");
 }
 
 using Command = absl::Status (*)(const Flags&);
@@ -245,6 +289,10 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
   AddVerifyFlags(
       add_for_net("verify", Verify, "Check that the transformed net gives the source's outputs",
                   "model.onnx --max-batch 32 --max-seq 256"),
+      flags);
+  AddTuneFlags(
+      add_for_net("tune", Tune, "Measure engines and precisions, and write a recipe with the best",
+                  "model.onnx --samples samples.npz --min-cosine 0.99 -o recipe.json"),
       flags);
   add_for_net("shapes", Shapes, "Print the largest shape of every blob",
               "predict_net.pb --spec spec.json")

@@ -58,6 +58,11 @@ std::string EngineName(const std::string& backend, const std::string& version);
 // Those of the partitions, each once.
 std::string EnginesOf(const v1::Report& report);
 
+// For a report's or a listing's precision, which an older server leaves empty.
+inline bool IsLowered(std::string_view precision) {
+  return !precision.empty() && precision != "float32";
+}
+
 // To stdout, in aligned columns. Cells are made printable.
 void PrintTable(std::vector<std::vector<std::string>> rows);
 

@@ -31,7 +31,8 @@ std::vector<fs::path> ThoseGiven(std::vector<fs::path> paths) {
 }  // namespace
 
 std::vector<fs::path> InputsOf(const Flags& flags) {
-  std::vector<fs::path> inputs = {flags.net, flags.weights, flags.spec, flags.config};
+  std::vector<fs::path> inputs = {flags.net,    flags.weights, flags.spec,
+                                  flags.config, flags.recipe,  flags.samples};
   for (const char* variable : {"KERF_TLS_CA", "KERF_TLS_CERT", "KERF_TLS_KEY"})
     inputs.emplace_back(EnvironmentVariable(variable));
   // A name may hold '=' too, so any of these may be the file.

@@ -16,6 +16,7 @@
 #include "client/cli/output.h"
 #include "client/cli/overwrite.h"
 #include "client/cli/progress.h"
+#include "client/cli/recipe.h"
 #include "client/cli/spec.h"
 #include "core/caffe2/import.h"
 #include "core/caffe2/init_net.h"
@@ -51,8 +52,14 @@ void AddPacked(const std::set<std::string>& hinted,
   }
 }
 
+// A recipe is for one set of weights.
+bool NeedsDigests(const Flags& flags, const Job& job) {
+  return job.request.goal() == v1::GOAL_UNSPECIFIED || !flags.recipe.empty();
+}
+
 // Exported init nets also fill the net's inputs with a placeholder, so a hint outranks a fill.
-absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
+absl::Status AddWeights(const Flags& flags, Job& job) {
+  const std::filesystem::path& path = flags.weights;
   absl::StatusOr<std::vector<caffe2::Fill>> fills = caffe2::ReadFills(job.init_net);
   if (!fills.ok()) return Within(Quote(path.string()), fills.status());
   if (fills->empty() && !job.init_net.op().empty()) {
@@ -75,8 +82,7 @@ absl::Status AddWeights(const std::filesystem::path& path, Job& job) {
     weight.set_dtype(Info(tensor.dtype).name);
     weight.mutable_dims()->Assign(tensor.dims.begin(), tensor.dims.end());
     if (!known) continue;
-    if (job.request.goal() == v1::GOAL_UNSPECIFIED)
-      weight.set_sha256(Digest::Of(tensor.bytes).hex());
+    if (NeedsDigests(flags, job)) weight.set_sha256(Digest::Of(tensor.bytes).hex());
     if (tensor.bytes.size() <= kMaxInlineBytes && tensor.Integers())
       weight.set_values(tensor.bytes);
     job.weights[name] = std::move(tensor);
@@ -134,15 +140,14 @@ absl::Status AddCaffe2Net(const Flags& flags, Job& job) {
   KERF_ASSIGN_OR_RETURN(*job.request.mutable_caffe2_net(),
                         caffe2::SerializeNetDef(net, caffe2::Encoding::kBinary));
   if (flags.weights.empty()) return absl::OkStatus();
-  KERF_RETURN_IF_ERROR(AddWeights(flags.weights, job));
+  KERF_RETURN_IF_ERROR(AddWeights(flags, job));
   return CheckHasInput(net, job.request);
 }
 
 absl::Status AddOnnxModel(const Flags& flags, Job& job) {
   if (!flags.weights.empty())
     return Invalid("--weights is for Caffe2 nets; an ONNX model has its own");
-  const bool needs_digests = job.request.goal() == v1::GOAL_UNSPECIFIED;
-  KERF_ASSIGN_OR_RETURN(job.onnx, OnnxFile::Open(flags.net, needs_digests));
+  KERF_ASSIGN_OR_RETURN(job.onnx, OnnxFile::Open(flags.net, NeedsDigests(flags, job)));
   job.request.set_onnx_model(job.onnx->TakeModel());
   return absl::OkStatus();
 }
@@ -219,6 +224,21 @@ absl::Status AddPadding(const Flags& flags, v1::TransformRequest& request) {
   return absl::OkStatus();
 }
 
+absl::Status AddRecipe(const Flags& flags, Job& job) {
+  if (flags.recipe.empty()) return absl::OkStatus();
+  KERF_ASSIGN_OR_RETURN(const Recipe recipe, Recipe::Read(flags.recipe));
+  if (recipe.model_sha256 != ModelDigest(job.request)) {
+    return Invalid(
+        "the recipe %s was made for another model or other weights than %s%s; run 'kerf tune' on "
+        "this one",
+        Quote(flags.recipe.string()), Quote(flags.net.string()),
+        job.onnx || !flags.weights.empty() ? "" : " without --weights");
+  }
+  job.limit = recipe.limit;
+  job.request.mutable_tunings()->Assign(recipe.partitions.begin(), recipe.partitions.end());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
@@ -240,6 +260,7 @@ absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal) {
     (*request.mutable_dim_bounds())[dim.first] = dim.second;
   }
   KERF_RETURN_IF_ERROR(AddPadding(flags, request));
+  KERF_RETURN_IF_ERROR(AddRecipe(flags, job));
   request.set_freeze_initializers(flags.freeze_initializers);
   if (flags.max_batch) request.set_max_batch_size(*flags.max_batch);
   if (flags.max_seq) request.set_max_seq_size(*flags.max_seq);

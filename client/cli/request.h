@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "client/cli/accuracy.h"
 #include "client/cli/flags.h"
 #include "client/cli/onnx_file.h"
 #include "core/ir/tensor.h"
@@ -32,10 +33,12 @@ struct Job {
   std::map<std::string, Tensor> weights;
   // All that no output may replace.
   std::vector<std::filesystem::path> input_files;
+  // The recipe's, if there is one.
+  AccuracyLimit limit;
 };
 
-// Reads the net, the spec and the init net. Flags override the spec, and both the init net. Fails
-// if an output that the flags name would replace an input.
+// Reads the net, the spec, the init net and the recipe. Flags override the spec, and both the init
+// net. Fails if an output that the flags name would replace an input.
 absl::StatusOr<Job> ReadJob(const Flags& flags, v1::Goal goal);
 
 }  // namespace kerf::cli

@@ -1,6 +1,7 @@
 #include "client/cli/session.h"
 
 #include "base/status.h"
+#include "base/text.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
 #include "server/embedded.h"
@@ -42,12 +43,27 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
   return std::shared_ptr<const Client>(embedded, embedded->client.get());
 }
 
+absl::StatusOr<v1::ListBackendsResponse> ListTunableBackends(const Client& client) {
+  KERF_ASSIGN_OR_RETURN(v1::ListBackendsResponse listing, client.ListBackends());
+  if (!listing.cpu().empty()) return listing;
+  return Unsupported("kerfd at %s is too old for recipes; upgrade it", Printable(client.address()));
+}
+
 absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::TransformRequest& request,
                                           const Flags& flags, const std::string& activity) {
   const Progress progress(activity);
+  if (!request.tunings().empty()) KERF_RETURN_IF_ERROR(ListTunableBackends(client).status());
   KERF_ASSIGN_OR_RETURN(v1::TransformResponse response, client.Transform(request));
   if (request.debug()) KERF_RETURN_IF_ERROR(WriteDumps(flags, response));
   return response;
+}
+
+std::map<std::string, std::string> VariablesFor(const Flags& flags, const Client& client) {
+  std::map<std::string, std::string> variables = {{"KERF_SERVER", client.address()}};
+  if (!flags.server.empty()) return variables;
+  for (const char* name : {"KERF_TOKEN", "KERF_TLS_CA", "KERF_TLS_CERT", "KERF_TLS_KEY"})
+    variables[name] = "";
+  return variables;
 }
 
 std::string_view AffinityOf(const Job& job, const v1::Report& report) {

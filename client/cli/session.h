@@ -16,10 +16,16 @@ namespace kerf::cli {
 absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
                                                          const std::filesystem::path& folder = {});
 
+// Fails for a server that would ignore a request's tunings.
+absl::StatusOr<v1::ListBackendsResponse> ListTunableBackends(const Client& client);
+
 // Calls Transform, shows `activity` meanwhile, and writes what --debug asks for.
 absl::StatusOr<v1::TransformResponse> Ask(const Client& client, const v1::TransformRequest& request,
                                           const Flags& flags,
                                           const std::string& activity = "transforming");
+
+// What the runtimes' libraries need to reach the server.
+std::map<std::string, std::string> VariablesFor(const Flags& flags, const Client& client);
 
 // Where the calls that follow a transform should go.
 std::string_view AffinityOf(const Job& job, const v1::Report& report);

@@ -50,6 +50,11 @@ void PrintSummary(const Flags& flags, const v1::Report& report) {
   const bool has_engine =
       report.partitions_size() > 0 && (IsOnnxPath(flags.net) || !flags.server.empty());
   if (has_engine) std::cout << "  engine: " << EnginesOf(report) << '\n';
+  for (const v1::Report::Partition& partition : report.partitions()) {
+    if (IsLowered(partition.precision()))
+      std::cout << "  partition " << partition.position() << " is tuned to "
+                << Printable(partition.precision()) << '\n';
+  }
   PrintHostOps(report);
 }
 

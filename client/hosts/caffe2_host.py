@@ -1,9 +1,10 @@
-"""kerf-caffe2-host.py JOB.json: runs a net in Caffe2 for `kerf verify`. See cli/verify/host.h."""
+"""kerf-caffe2-host.py JOB.json: runs a net in Caffe2 for `kerf`. See cli/verify/host.h."""
 
 from __future__ import annotations
 
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,18 @@ def fetch(name: str, file: str) -> dict[str, Any]:
     return {"name": name, "dtype": array.dtype.name, "dims": array.shape, "file": file}
 
 
+def time_runs(load: dict[str, Any], runs: list[dict[str, Any]], net: Any) -> None:
+    net.name = "timed"
+    workspace.C.create_net(net.SerializeToString(), True)
+    seconds = 0.0
+    for i in range(load["requests"]):
+        feed(runs[i % len(runs)]["inputs"])
+        start = time.perf_counter()
+        workspace.C.run_net(net.name, 1, False)
+        seconds += time.perf_counter() - start
+    Path(load["file"]).write_text(json.dumps(seconds))
+
+
 def work(job: dict[str, Any]) -> None:
     Path(job["runtime"]).write_text("Caffe2")
     init_net, net = read_net(job["init_net"]), read_net(job["net"])
@@ -48,6 +61,8 @@ def work(job: dict[str, Any]) -> None:
         names = job["output_names"]
         outputs = [fetch(name, f"{run['outputs']}-{i}") for i, name in enumerate(names)]
         Path(run["outputs"]).write_text(json.dumps(outputs))
+    if "load" in job:
+        time_runs(job["load"], job["runs"], net)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
-// kerf-ort-host JOB.json: runs a model in ONNX Runtime for `kerf verify`. See cli/verify/host.h.
+// kerf-ort-host JOB.json: runs a model in ONNX Runtime for `kerf verify` and `kerf tune`. See
+// cli/verify/host.h.
 
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <atomic>
 #include <fstream>
+#include <future>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/dtype.h"
+#include "base/stopwatch.h"
 
 namespace kerf {
 namespace {
@@ -75,6 +79,42 @@ void WriteValue(const Ort::Value& value, const std::string& name, const std::str
                   {"file", file}});
 }
 
+struct Request {
+  explicit Request(const Json& entries) {
+    for (const Json& entry : entries) {
+      names.push_back(entry.at("name"));
+      inputs.push_back(ReadTensor(entry));
+    }
+  }
+
+  std::vector<Ort::Value> RunIn(Ort::Session& session,
+                                const std::vector<std::string>& outputs) const {
+    return session.Run(Ort::RunOptions(), Pointers(names).data(), inputs.data(), inputs.size(),
+                       Pointers(outputs).data(), outputs.size());
+  }
+
+  std::vector<std::string> names;
+  std::vector<Ort::Value> inputs;
+};
+
+void Time(const Json& load, const Json& runs, Ort::Session& session) {
+  const std::vector<std::string> output_names = session.GetOutputNames();
+  std::vector<Request> requests;
+  for (const Json& run : runs) requests.emplace_back(run.at("inputs"));
+  const size_t count = load.at("requests");
+  std::atomic<size_t> next = 0;
+  const Stopwatch watch;
+  std::vector<std::future<void>> clients(load.at("clients").get<size_t>());
+  for (std::future<void>& client : clients) {
+    client = std::async(std::launch::async, [&] {
+      for (size_t i = next++; i < count; i = next++)
+        requests[i % requests.size()].RunIn(session, output_names);
+    });
+  }
+  for (std::future<void>& client : clients) client.get();
+  Write(load.at("file"), Json(watch.seconds()).dump());
+}
+
 void Work(const Json& job) {
   const Ort::Env environment(ORT_LOGGING_LEVEL_FATAL);
   Ort::SessionOptions options;
@@ -87,20 +127,14 @@ void Work(const Json& job) {
   Ort::Session session(environment, job.at("net").get<std::string>().c_str(), options);
   const std::vector<std::string> output_names = session.GetOutputNames();
   for (const Json& run : job.at("runs")) {
-    std::vector<std::string> input_names;
-    std::vector<Ort::Value> inputs;
-    for (const Json& entry : run.at("inputs")) {
-      input_names.push_back(entry.at("name"));
-      inputs.push_back(ReadTensor(entry));
-    }
-    const std::vector<Ort::Value> outputs =
-        session.Run(Ort::RunOptions(), Pointers(input_names).data(), inputs.data(), inputs.size(),
-                    Pointers(output_names).data(), output_names.size());
+    const Request request(run.at("inputs"));
+    const std::vector<Ort::Value> outputs = request.RunIn(session, output_names);
     Json list = Json::array();
     for (size_t i = 0; i < outputs.size(); ++i)
       WriteValue(outputs[i], output_names[i], run.at("outputs"), list);
     Write(run.at("outputs"), list.dump());
   }
+  if (job.contains("load")) Time(job.at("load"), job.at("runs"), session);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "core/onnx/fuse/find.h"
 #include "core/onnx/ops/infer.h"
 #include "core/onnx/ops/placement.h"
+#include "core/precision/tuning.h"
 
 namespace kerf {
 namespace {
@@ -74,6 +75,8 @@ batch::Proof ProveCaffe2(const Graph& source, const Partition& partition) {
   return proof;
 }
 
+bool MixesRows(Precision precision) { return Info(precision).mixes_rows; }
+
 absl::Status CheckPadNames(const Graph& source, const TransformOptions& options) {
   std::vector<std::string> names;
   for (const ValueId id : source.inputs()) names.push_back(source.value(id).name);
@@ -96,7 +99,9 @@ absl::Status ProveBatching(const Graph& source, Plan& plan, const TransformOptio
   bool any_pads = false;
   for (Partition& partition : plan.partitions) {
     absl::Status verdict = Unsupported("--adjust-batch ops has fixed its shapes");
-    if (!options.adjust_batch_ops) {
+    if (std::ranges::any_of(LowerPrecisionsIn(partition.lowered.graph), MixesRows)) {
+      verdict = Unsupported("its recipe's dynamic int8 takes one scale from all rows");
+    } else if (!options.adjust_batch_ops) {
       KERF_ASSIGN_OR_RETURN(const batch::Proof proof,
                             source.is_onnx() ? ProveOnnx(partition.lowered.graph, context)
                                              : ProveCaffe2(source, partition));

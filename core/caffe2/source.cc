@@ -14,6 +14,7 @@
 #include "core/caffe2/ops/op_def.h"
 #include "core/caffe2/ops/packed.h"
 #include "core/passes/check_limits.h"
+#include "core/precision/tuning.h"
 #include "kerf/caffe2/netdef.pb.h"
 
 namespace kerf::caffe2 {
@@ -113,6 +114,11 @@ class NetDefSource final : public Source {
     }
     ExportNet(net_, analysis.graph, plan, options_, collapses_);
     KERF_RETURN_IF_ERROR(ApplyDevices(*net_, analysis.graph, devices_, options_.keep_edge_ops));
+    if (!options_.tunings.empty()) {
+      Argument& note = *net_->add_arg();
+      note.set_name(kTunedKey);
+      note.set_s(DescribeTunings(options_.tunings));
+    }
     return SerializeNetDef(*net_, Encoding::kBinary);
   }
 

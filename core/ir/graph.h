@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/ir/precision.h"
 #include "core/ir/tensor.h"
 
 namespace kerf {
@@ -58,6 +59,8 @@ struct Value {
   // `type` expects a model's declarations to be true. Where that matters, this is the type that
   // holds in every run.
   std::shared_ptr<const TensorType> proven;
+  // For a weight of a partition. Only a recipe lowers it.
+  Precision precision = Precision::kFloat32;
 
   bool has_type() const { return type.has_value() || !opaque_type.empty(); }
 };

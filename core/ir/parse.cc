@@ -134,13 +134,23 @@ class Parser {
       const Definition input = ParseDefinition();
       Bind(input, graph_.AddInput(input.label.first));
     } else if (in_.Accept("weight")) {
+      const Precision precision = ParsePrecision();
       const Definition weight = ParseDefinition();
       Bind(weight, graph_.AddWeight(weight.label.first, std::nullopt));
+      graph_.value(graph_.weights().back()).precision = precision;
     } else if (in_.Accept("call")) {
       ParseNode({});
     } else {
       ParseNode(in_.List("=", [this] { return ParseDefinition(); }));
     }
+  }
+
+  // From the back, where a name stands after those that it starts with.
+  Precision ParsePrecision() {
+    for (const PrecisionInfo& info : std::views::reverse(kPrecisions)) {
+      if (in_.Accept(info.name)) return info.precision;
+    }
+    return Precision::kFloat32;
   }
 
   void ParseNode(const std::vector<Definition>& outputs) {

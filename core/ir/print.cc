@@ -174,7 +174,12 @@ class Printer {
 
   std::string Print() && {
     for (const ValueId id : graph_.inputs()) Argument("input ", id);
-    for (const ValueId id : graph_.weights()) Argument("weight ", id);
+    for (const ValueId id : graph_.weights()) {
+      out_ << "weight ";
+      const Precision precision = graph_.value(id).precision;
+      if (precision != Precision::kFloat32) out_ << Info(precision).name << " ";
+      Argument("", id);
+    }
     for (const Node& node : graph_.nodes()) PrintNode(node);
     out_ << (graph_.outputs().empty() ? "return" : "return ");
     Uses(graph_.outputs());

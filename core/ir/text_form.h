@@ -20,7 +20,8 @@ namespace kerf {
 //   %y#1 = caffe2::Relu(%y) @1
 //   return %y#1
 //
-// "#1" marks the second value of a name, and "@0" an op's position in the caller's net.
+// "#1" marks the second value of a name, and "@0" an op's position in the caller's net. A weight
+// of a lower precision has that before its name: "weight int8 %w".
 std::string PrintGraph(const Graph& graph);
 
 // The text of Anonymized(graph), without the copy. Fingerprints hash it, so a change to it changes

@@ -14,7 +14,7 @@ namespace kerf {
 
 // Serializes a graph of ONNX ops whose values have distinct names. As ONNXIFI wants, weights are
 // graph inputs. ONNX cannot say which inputs those are, or bound a dimension, so metadata_props do:
-// "kerf.weight.<input>" and "kerf.bound.<symbol>".
+// "kerf.weight.<input>", whose value is empty or a lower precision, and "kerf.bound.<symbol>".
 std::string WriteOnnx(const Graph& graph);
 
 void WriteAttr(const std::string& name, const Attr& attr, onnx::AttributeProto& out);

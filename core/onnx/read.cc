@@ -46,6 +46,18 @@ absl::Status Declare(const onnx::ValueInfoProto& info, const SymbolBounds& bound
   return type.is_known() ? status : Invalid("%s has no type", Quote(info.name()));
 }
 
+absl::StatusOr<ValueId> AddInputOrWeight(const std::string& name, const Metadata& metadata,
+                                         Graph& graph) {
+  const auto note = metadata.find(absl::StrCat(kWeightKeyPrefix, name));
+  if (note == metadata.end()) return graph.AddInput(name);
+  const std::optional<Precision> precision =
+      note->second.empty() ? Precision::kFloat32 : PrecisionNamed(note->second);
+  if (!precision) return Unsupported("precision %s is unknown; upgrade kerf", Quote(note->second));
+  const ValueId id = graph.AddWeight(name, std::nullopt);
+  graph.value(id).precision = *precision;
+  return id;
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> ReadOnnx(std::string_view bytes) {
@@ -63,9 +75,7 @@ absl::StatusOr<Graph> ReadOnnx(std::string_view bytes) {
   Graph graph;
   GraphReader reader(graph, model);
   for (const onnx::ValueInfoProto& info : proto.input()) {
-    const bool is_weight = metadata.contains(absl::StrCat(kWeightKeyPrefix, info.name()));
-    const ValueId id =
-        is_weight ? graph.AddWeight(info.name(), std::nullopt) : graph.AddInput(info.name());
+    KERF_ASSIGN_OR_RETURN(const ValueId id, AddInputOrWeight(info.name(), metadata, graph));
     KERF_RETURN_IF_ERROR(Declare(info, bounds, graph.value(id)));
     KERF_RETURN_IF_ERROR(reader.Define(id));
   }

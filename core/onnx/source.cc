@@ -14,6 +14,8 @@
 #include "core/onnx/opsets.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/unsigned_edges.h"
+#include "core/precision/lower.h"
+#include "core/precision/tuning.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf {
@@ -105,6 +107,7 @@ class OnnxSource final : public Source {
     const Opened source = plan.partitions.empty() ? Opened() : OpenSourceForEdges(graph, plan);
     MakeThin(model_, graph, import_.node_protos, plan);
     if (!plan.partitions.empty()) DeclareShapes(graph, source.believed, *model_.mutable_graph());
+    if (!options_.tunings.empty()) NoteTuning(DescribeTunings(options_.tunings), model_);
     if (source.host != nullptr) KERF_RETURN_IF_ERROR(CheckOpens(graph, *source.host));
     return model_.SerializeAsString();
   }

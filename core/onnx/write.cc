@@ -145,7 +145,11 @@ std::string WriteOnnx(const Graph& graph) {
   };
   for (const auto& [symbol, bound] : graph.Symbols())
     note(kBoundKeyPrefix, symbol, absl::StrCat(bound));
-  for (const ValueId id : graph.weights()) note(kWeightKeyPrefix, graph.value(id).name, "");
+  for (const ValueId id : graph.weights()) {
+    const Value& weight = graph.value(id);
+    note(kWeightKeyPrefix, weight.name,
+         weight.precision == Precision::kFloat32 ? "" : std::string(Info(weight.precision).name));
+  }
   return model.SerializeAsString();
 }
 

@@ -4,6 +4,7 @@
 #include "core/ir/dialect.h"
 #include "core/model.h"
 #include "core/payload.h"
+#include "core/precision/tuning.h"
 
 namespace kerf {
 namespace {
@@ -39,6 +40,11 @@ std::set<std::string> TablesToLend(const Graph& source, const Partition& partiti
       lent.insert(name);
   }
   return lent;
+}
+
+int OldestFormatFor(const Partition& partition) {
+  if (!LowerPrecisionsIn(partition.lowered.graph).empty()) return Payload::kFormatWithPrecisions;
+  return partition.held_attributes.empty() ? Payload::kFormat : Payload::kFormatWithHeldAttributes;
 }
 
 }  // namespace
@@ -92,20 +98,18 @@ void LabelPartitions(const Graph& source, Plan& plan, const std::string& model_i
     for (const std::string& name : partition.lent) hasher.Field(name);
     partition.model_id = model_id;
     partition.net_pos = absl::StrCat(position, "@", hasher.Finish().Short());
-    partition.payload =
-        WriteModel(graph) +
-        Payload{.model_id = model_id,
-                .position = position++,
-                .backend = backend,
-                .affinity = options.affinity.empty() ? model_id : options.affinity,
-                .ops = FormatRanges(PositionsOf(source, partition.nodes)),
-                .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
-                .held = partition.held,
-                .format = partition.held_attributes.empty() ? Payload::kFormat
-                                                            : Payload::kFormatWithHeldAttributes,
-                .lent = partition.lent,
-                .batching = partition.batching}
-            .Trailer();
+    partition.payload = WriteModel(graph) +
+                        Payload{.model_id = model_id,
+                                .position = position++,
+                                .backend = backend,
+                                .affinity = options.affinity.empty() ? model_id : options.affinity,
+                                .ops = FormatRanges(PositionsOf(source, partition.nodes)),
+                                .from_onnx = FormatOf(source) == ModelFormat::kOnnx,
+                                .held = partition.held,
+                                .format = OldestFormatFor(partition),
+                                .lent = partition.lent,
+                                .batching = partition.batching}
+                            .Trailer();
   }
 }
 

@@ -1,9 +1,11 @@
 #include "server/common/config.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "core/payload.h"
@@ -16,6 +18,8 @@
 
 namespace kerf {
 namespace {
+
+constexpr std::string_view kOpenVino = "openvino";
 
 void Override(ServerLimits& limits, const config::v1::Limits& file) {
   KERF_OVERRIDE(limits, file, net_bytes);
@@ -47,6 +51,49 @@ Config::TenantLimits TenantLimitsOf(const config::v1::Config& file) {
   return limits;
 }
 
+// The backend's library looks for OpenVINO in the same two places.
+bool HasOpenVino() {
+  return std::ranges::any_of(
+      std::array{"../../openvino/libs", "lib/kerf/openvino"}, [](const char* folder) {
+        std::error_code error;
+        return std::filesystem::exists(BundledFile(folder) / KERF_OPENVINO_LIBRARY, error);
+      });
+}
+
+// What backends/ort/providers/runtime.h reads.
+absl::StatusOr<std::string> RuntimeOptionsOf(const config::v1::Backend& entry,
+                                             const std::filesystem::path& folder) {
+  if (entry.has_library())
+    return Invalid(R"("runtime" and "providers" are for ONNX Runtime, and not for a "library")");
+  Json options = {{"runtime", entry.has_runtime() ? folder / entry.runtime() : ""},
+                  {"providers", Json::array()}};
+  for (const config::v1::Provider& provider : entry.providers()) {
+    if (provider.name().empty()) return Invalid("each provider needs a \"name\"");
+    options["providers"].push_back(
+        {{"name", provider.name()},
+         {"library", provider.has_library() ? folder / provider.library() : ""},
+         {"options", std::map<std::string, std::string>(provider.options().begin(),
+                                                        provider.options().end())}});
+  }
+  return options.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+absl::Status ChooseLibrary(const config::v1::Backend& entry, const std::filesystem::path& folder,
+                           Config::Backend& backend) {
+  backend.library = BundledFile("lib/kerf/libkerf_ort_backend.so");
+  if (entry.has_runtime() || !entry.providers().empty()) {
+    KERF_ASSIGN_OR_RETURN(backend.options, RuntimeOptionsOf(entry, folder));
+  } else if (entry.has_library()) {
+    backend.library = folder / entry.library();
+  } else if (entry.name() == kOpenVino) {
+    if (!HasOpenVino())
+      return Invalid("OpenVINO %s is not installed; install kerf with its extra [openvino]",
+                     KERF_OPENVINO_VERSION);
+    backend.library = BundledFile("lib/kerf/libkerf_openvino_backend.so");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Config::Backend> BackendOf(const config::v1::Backend& entry,
                                           const std::filesystem::path& folder) {
   if (!entry.has_name()) return Invalid("it needs a \"name\"");
@@ -56,8 +103,7 @@ absl::StatusOr<Config::Backend> BackendOf(const config::v1::Backend& entry,
     return Invalid(R"("library" must be a path, and come with a "layout" of "onnx" or "foxi")");
   Config::Backend backend;
   backend.name = entry.name();
-  backend.library = entry.has_library() ? folder / entry.library()
-                                        : BundledFile("lib/kerf/libkerf_ort_backend.so");
+  KERF_RETURN_IF_ERROR(ChooseLibrary(entry, folder, backend));
   if (entry.layout() == "onnx") backend.layout = onnxifi::Layout::kOnnx;
   BackendTraits& traits = backend.traits;
   traits.format = entry.payload() == "netdef" ? ModelFormat::kNetDef : ModelFormat::kOnnx;
@@ -88,7 +134,9 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem:
   KERF_OVERRIDE(config, file, sync_seconds);
   KERF_OVERRIDE(config, file, quarantine_seconds);
   KERF_OVERRIDE(config, file, batching);
+  const bool finds_openvino = file.backends().empty() && HasOpenVino();
   if (file.backends().empty()) file.add_backends()->set_name("ort");
+  if (finds_openvino) file.add_backends()->set_name(kOpenVino);
   if (std::cmp_greater(file.backends_size(), kMaxBackends))
     return Invalid("\"backends\" must be a list of 1 to %d objects", kMaxBackends);
   for (const config::v1::Backend& entry : file.backends()) {
@@ -99,6 +147,8 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem:
       return Invalid("two backends are called %s", Quote(backend->name));
     config.backends.push_back(*std::move(backend));
   }
+  // Installing it must not change what a transform returns.
+  config.backends.back().traits.only_by_name = finds_openvino;
   return config;
 }
 

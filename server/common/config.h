@@ -36,6 +36,8 @@ struct Config {
     BackendTraits traits;
     std::filesystem::path library;
     onnxifi::Layout layout = onnxifi::Layout::kFoxi;
+    // For kerfConfigureFunction, or empty.
+    std::string options;
   };
 
   // By the names of the tenants that have their own.

@@ -52,10 +52,11 @@ absl::Status CheckList(Json& list, const FieldDescriptor& field, const config::v
 
 absl::Status CheckMap(Json& map, const FieldDescriptor& field) {
   if (!map.is_object()) return Invalid("\"%s\" must be an object", field.name());
-  const Descriptor& type = *field.message_type()->map_value()->message_type();
+  const Descriptor* type = field.message_type()->map_value()->message_type();
   for (const auto& entry : map.items()) {
     KERF_RETURN_IF_ERROR(Within(absl::StrCat(field.name(), ": ", Quote(entry.key())),
-                                CheckObject(entry.value(), type)));
+                                type == nullptr ? CheckString(entry.value(), entry.key(), {})
+                                                : CheckObject(entry.value(), *type)));
   }
   return absl::OkStatus();
 }

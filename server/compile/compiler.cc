@@ -71,8 +71,12 @@ absl::StatusOr<std::vector<BackendInfo>> DescribeBackends(const Config& config, 
     request.mutable_describe()->set_warm_up(warm_up);
     const absl::StatusOr<Response> response = pool.Call(request);
     if (!response.ok()) return Within("backend " + Quote(backend.name), response.status());
-    backends.push_back({backends.size(), backend.name, response->version(),
-                        backend.traits.fixed_shapes, response->saves_artifacts()});
+    backends.push_back({backends.size(),
+                        backend.name,
+                        response->version(),
+                        backend.traits.fixed_shapes,
+                        response->saves_artifacts(),
+                        {response->precisions().begin(), response->precisions().end()}});
   }
   return backends;
 }

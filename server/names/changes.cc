@@ -44,6 +44,10 @@ void AddWeights(const Version& previous, const Version& next, std::vector<Change
 void AddStructure(const Record::Entry& previous, const Record::Entry& next,
                   std::vector<Change>& changes) {
   if (previous.source->hasher.GraphId({}) == next.source->hasher.GraphId({})) return;
+  if (previous.source->precisions != next.source->precisions) {
+    changes.push_back({"graph", "precision"});
+    return;
+  }
   const Text before(*previous.source);
   const Text after(*next.source);
   if (before.structure == after.structure) {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "core/precision/tuning.h"
 
 namespace kerf {
 namespace {
@@ -42,7 +43,8 @@ ParsedPayload::ParsedPayload(std::string bytes, const Payload& payload)
       node_count(payload.graph.node_count()),
       op_names(payload.graph),
       recipe(
-          JoinRecipe::Parse(payload.batching, signature.inputs.size(), signature.outputs.size())) {}
+          JoinRecipe::Parse(payload.batching, signature.inputs.size(), signature.outputs.size())),
+      precisions(LowerPrecisionsIn(payload.graph)) {}
 
 WeightedGraph::WeightedGraph(std::shared_ptr<const ParsedPayload> source,
                              std::vector<Digest> weights)

@@ -48,6 +48,8 @@ struct ParsedPayload {
   OpNames op_names;
   // Null if its requests may not be joined.
   std::shared_ptr<const JoinRecipe> recipe;
+  // Those of its weights that are below float32.
+  std::vector<Precision> precisions;
 };
 
 struct WeightedGraph {
@@ -66,6 +68,7 @@ struct BackendInfo {
   std::string version;
   bool fixed_shapes = false;
   bool saves_artifacts = false;
+  std::vector<std::string> precisions;
 };
 
 // A graph as one backend compiles it. ArtifactId adds the CPU and the version of kerf's compiler.

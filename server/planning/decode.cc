@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "core/precision/tuning.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::planning {
@@ -54,6 +55,22 @@ absl::StatusOr<WeightInfo> DecodeWeight(const v1::Weight& weight) {
   return info;
 }
 
+namespace {
+
+absl::StatusOr<std::vector<Tuning>> DecodeTunings(const v1::TransformRequest& request) {
+  std::vector<Tuning> tunings;
+  for (const v1::Tuning& tuning : request.tunings()) {
+    KERF_ASSIGN_OR_RETURN(std::vector<Precision> precisions, ParsePrecisions(tuning.precision()));
+    tunings.push_back({tuning.cut(),
+                       tuning.backend(),
+                       std::move(precisions),
+                       {tuning.exact_weights().begin(), tuning.exact_weights().end()}});
+  }
+  return tunings;
+}
+
+}  // namespace
+
 absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& request) {
   TransformOptions options;
   options.spec.max_batch_size = OneIfUnset(request.max_batch_size());
@@ -92,6 +109,7 @@ absl::StatusOr<TransformOptions> DecodeOptions(const v1::TransformRequest& reque
   }
   for (const std::string& type : request.blocked_op_types())
     options.blocklist.op_types.insert(type);
+  KERF_ASSIGN_OR_RETURN(options.tunings, DecodeTunings(request));
   return options;
 }
 

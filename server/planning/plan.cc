@@ -45,6 +45,7 @@ absl::Status Explain(const SerializedNet& net, const TransformOptions& options, 
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   ReportExplanation(result, *response.mutable_report());
+  ReportOperands(result, *response.mutable_report());
   ReportLookups(result, backends, *response.mutable_report());
   WarnOfCache(result, *response.mutable_report());
   ReportWays(result, *response.mutable_report());

@@ -4,6 +4,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/text.h"
+#include "core/precision/operands.h"
+#include "core/precision/tuning.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::planning {
@@ -21,6 +23,8 @@ void ReportPartition(const Graph& graph, const Partition& partition, v1::Report:
   out.set_batchable(!partition.batching.empty());
   out.set_batch_hazard(partition.batch_hazard);
   out.set_pads(partition.pads);
+  out.set_cut(CutId(graph, partition));
+  out.set_precision(FormatPrecisions(LowerPrecisionsIn(lowered.graph)));
   for (const ValueId id : UnboundedIn(graph, partition)) out.add_unbounded(graph.value(id).name);
   const Estimate& estimate = partition.estimate;
   out.set_weight_bytes(estimate.weight_bytes);
@@ -96,6 +100,23 @@ void ReportBlobs(const Analysis& analysis, v1::Report& report) {
     v1::Report::Blob& blob = *report.add_blobs();
     EncodeBounds(values[entry.mapped()], *blob.mutable_bounds());
     blob.set_reason(analysis.gaps.of_value[entry.mapped()]);
+  }
+}
+
+void ReportOperands(const Transformed& result, v1::Report& report) {
+  for (v1::Report::Partition& partition : *report.mutable_partitions()) {
+    const Graph& graph = result.plan.partitions[partition.position()].lowered.graph;
+    for (const Operand& operand : FindOperands(graph)) {
+      v1::Report::Operand& out = *partition.add_operands();
+      out.set_weight(graph.value(operand.weight).name);
+      out.set_bytes(graph.type(operand.weight).MaxBytes());
+      out.set_op_type(graph.node(operand.reader).op);
+      out.set_op_name(Printable(graph.node(operand.reader).name));
+      out.set_precision(Info(graph.value(operand.weight).precision).name);
+      for (const PrecisionInfo& info : kPrecisions) {
+        if (info.AppliesTo(operand.use)) out.add_precisions(info.name);
+      }
+    }
   }
 }
 

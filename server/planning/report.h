@@ -20,4 +20,7 @@ void ReportBlobs(const Analysis& analysis, v1::Report& report);
 void ReportPlan(const Transformed& result, std::span<const Backend* const> backends,
                 v1::Report& report);
 
+// After ReportPlan.
+void ReportOperands(const Transformed& result, v1::Report& report);
+
 }  // namespace kerf::planning

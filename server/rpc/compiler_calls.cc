@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "artifact/id.h"
 #include "base/status.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/planning/decode.h"
@@ -120,7 +121,9 @@ absl::Status ListBackends(const Call& call, const v1::ListBackendsRequest& /*req
     v1::ListBackendsResponse::Backend& backend = *response.add_backends();
     backend.set_name(info.name);
     backend.set_version(info.version);
+    backend.mutable_precisions()->Assign(info.precisions.begin(), info.precisions.end());
   }
+  response.set_cpu(CpuName());
   return absl::OkStatus();
 }
 

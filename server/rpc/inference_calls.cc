@@ -1,4 +1,5 @@
 #include "base/status.h"
+#include "core/precision/tuning.h"
 #include "inference/inference.pb.h"
 #include "server/rpc/calls.h"
 
@@ -51,6 +52,8 @@ absl::Status ModelMetadata(const Call& call, const inference::ModelMetadataReque
   KERF_ASSIGN_OR_RETURN(const auto version, FindVersion(call, request.name(), request.version()));
   response.set_name(request.name());
   response.set_platform("kerf_" + version->executable.backend.name);
+  if (!version->source().precisions.empty())
+    (*response.mutable_properties())["precision"] = FormatPrecisions(version->source().precisions);
   const auto history = call.tenant.names().HistoryOf(version->name().model_id);
   for (const Record::Entry& sibling : history->NameAt(version->name().position).versions)
     response.add_versions(sibling.version->id);

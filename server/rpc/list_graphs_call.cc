@@ -1,4 +1,5 @@
 #include "base/status.h"
+#include "core/precision/tuning.h"
 #include "kerf/v1/compiler.pb.h"
 #include "server/rpc/calls.h"
 
@@ -51,6 +52,10 @@ class Lister {
     graph->set_leases(state.leases);
     graph->set_quarantined(loader_.IsQuarantined(version));
     graph->set_weight_bytes(version.source().weight_bytes);
+    graph->set_precision(FormatPrecisions(version.source().precisions));
+    graph->set_memory_bytes(state.bytes);
+    graph->mutable_provider_nodes()->insert(state.provider_nodes.begin(),
+                                            state.provider_nodes.end());
     return *graph;
   }
 

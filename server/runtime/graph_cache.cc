@@ -248,7 +248,12 @@ GraphCache::State GraphCache::StateOf(const GraphKey& key) const {
   const MutexLock lock(mutex_);
   const auto found = entries_.find(key);
   if (found == entries_.end()) return {};
-  return {found->second.graph != nullptr, found->second.leases};
+  const Entry& entry = found->second;
+  State state{entry.graph != nullptr, entry.leases};
+  if (!state.loaded) return state;
+  for (const auto& [name, bytes] : entry.memory) state.bytes += bytes;
+  state.provider_nodes = entry.graph->provider_nodes;
+  return state;
 }
 
 int64_t GraphCache::SharedBytes(std::span<const GraphKey> keys) const {

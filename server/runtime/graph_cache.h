@@ -26,6 +26,9 @@ class LoadedGraph {
 
   // False once it has to be loaded again.
   virtual bool IsUsable() const = 0;
+
+  // For a backend with providers: how many nodes each took.
+  std::map<std::string, int64_t> provider_nodes;
 };
 
 // The executables that are in memory, within a budget for all and one for each tenant. Thread-safe.
@@ -58,6 +61,9 @@ class GraphCache {
   struct State {
     bool loaded = false;
     int leases = 0;
+    // These two are for one that is loaded.
+    int64_t bytes = 0;
+    std::map<std::string, int64_t> provider_nodes;
   };
 
   struct Totals {

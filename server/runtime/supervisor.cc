@@ -52,9 +52,11 @@ absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
     const absl::StatusOr<worker::v1::Response> response =
         runner->Load(request, load_timeout_, [this] { return stopped_.load(); });
     if (response.ok()) {
-      GraphCache::Handle loaded = std::make_shared<const RunnerGraph>(
+      auto loaded = std::make_shared<RunnerGraph>(
           runner, response->executable(), files.are_unchanged,
           [&faults = faults_, key, isolated] { return faults.IsIsolated(key) == isolated; });
+      loaded->provider_nodes.insert(response->provider_nodes().begin(),
+                                    response->provider_nodes().end());
       if (response->private_bytes() > files.private_bytes)
         KERF_RETURN_IF_ERROR(admit(MemoryOf(key, files, response->private_bytes())));
       return loaded;

@@ -11,8 +11,9 @@ absl::StatusOr<const Engine*> BackendSet::At(size_t index) {
   const Config::Backend& backend = config_.backends.at(index);
   const MutexLock lock(mutex_);
   if (!engines_[index]) {
-    KERF_ASSIGN_OR_RETURN(engines_[index], onnxifi::LoadEngine(backend.name, backend.library,
-                                                               backend.layout, backend.traits));
+    KERF_ASSIGN_OR_RETURN(engines_[index],
+                          onnxifi::LoadEngine(backend.name, backend.library, backend.layout,
+                                              backend.traits, backend.options));
   }
   return engines_[index].get();
 }

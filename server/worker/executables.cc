@@ -127,6 +127,8 @@ absl::Status Table::Load(BackendSet& backends, const Source& source,
   if (source.files().empty()) before = MemoryLevel::Now();
   KERF_ASSIGN_OR_RETURN(std::unique_ptr<CompiledGraph> graph, opened.Load(source));
   if (before) response.set_private_bytes(MemoryLevel::Now().Above(*before));
+  for (const auto& [provider, nodes] : graph->NodesByProvider())
+    (*response.mutable_provider_nodes())[provider] = nodes;
   const MutexLock lock(mutex_);
   response.set_executable(++last_id_);
   graphs_[last_id_] = std::move(graph);

@@ -19,7 +19,11 @@ absl::Status Describe(BackendSet& backends, const Request::Describe& call, Respo
   KERF_ASSIGN_OR_RETURN(const Engine* engine, backends.At(call.backend()));
   response.set_version(engine->version());
   response.set_saves_artifacts(engine->saves_artifacts());
-  if (!call.warm_up() || engine->traits().format != ModelFormat::kOnnx) return absl::OkStatus();
+  for (const Precision precision : engine->traits().precisions)
+    response.add_precisions(Info(precision).name);
+  if (!call.warm_up() || engine->traits().only_by_name ||
+      engine->traits().format != ModelFormat::kOnnx)
+    return absl::OkStatus();
   KERF_ASSIGN_OR_RETURN(const Graph graph, ParseGraph(R"(opset "" 17 input %x: float32[1]
                                                          %y: float32[1] = Relu(%x) return %y)"));
   engine->Supports(WriteModel(graph)).IgnoreError();

@@ -30,6 +30,16 @@ def test_both_libraries_give_caffe2s_answers(name, remote, local):
         host.reset()
 
 
+@pytest.mark.parametrize("name", GENERATED + CLASSIFIERS + DETECTORS)
+def test_openvino_gives_caffe2s_answers(name, kerfd, remote):
+    model = corpus_model(name)
+    result = model.transform("--backend", "openvino", server=kerfd)
+    assert {partition["backend"] for partition in result.report["partitions"]} <= {"openvino"}
+    assert name in DETECTORS or not {"Conv", "FC"} & set(result.host_types)
+    model.verify(remote, result.net, model.batches[:2])
+    assert name in DETECTORS or "openvino_fallback" not in kerfd.log
+
+
 @pytest.mark.parametrize("name", GENERATED)
 @pytest.mark.parametrize("backend", ["fixed", "netdef"])
 def test_narrowed_backends_give_caffe2s_answers(name, backend, narrowed, local):

@@ -105,3 +105,20 @@ def test_pip(source, wheel, tmp_path):
     do_the_main_job(
         tmp_path, python.parent, subprocess.check_output([python, "-c", script], text=True)
     )
+
+
+@pytest.mark.parametrize("place", ["site/openvino/libs", "site/kerf/bundle/lib/kerf/openvino"])
+def test_openvino_is_found_once_it_is_there(place, site, tmp_path):
+    shutil.copytree(site, tmp_path / "site", symlinks=True)
+    (libraries,) = DEV.glob("lib/python3.??/site-packages/openvino/libs")
+    shutil.copytree(libraries, tmp_path / "libs")
+    save(mlp(), tmp_path / "model.onnx")
+    script = f"""
+echo '{{"backends": [{{"name": "openvino"}}]}}' > config.json
+site/bin/kerf explain model.onnx --config config.json || true
+mkdir -p $(dirname {place}); mv libs {place}
+site/bin/kerf verify model.onnx --backend openvino
+"""
+    output = run_without_the_checkout(script, tmp_path, [], [DEV], PYTHONPATH=tmp_path / "site")
+    assert "is not installed; install kerf with its extra [openvino]" in output
+    assert "The outputs agree, with 1 partition" in output

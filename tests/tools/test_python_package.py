@@ -282,3 +282,17 @@ def test_caffe2_users_change_only_an_import(where, site, kerfd, tmp_path):
     )
     assert result.returncode == 0, result.stdout
     assert (kerfd.compiles > 0) == (where == "remote")
+
+
+@pytest.mark.parametrize("as_requests", [False, True])
+def test_tune_takes_arrays_and_its_recipe_is_an_option(as_requests, kerf, kerfd, tmp_path):
+    source, x = save(mlp(), tmp_path / "m.onnx"), floats(6, 40)
+    samples = [{"x": x[:i]} for i in range(1, 7)] if as_requests else {"x": x}
+    with pytest.warns(UserWarning, match="checked on only 3 samples"):
+        recipe = kerf.tune(source, samples, server=kerfd.address, min_cosine=0.9, backend="ort")
+    assert recipe["limit"] == {"min_cosine": 0.9}
+    recipe["partitions"][0]["precision"] = "block8"
+    report = kerf.Client(kerfd.address).transform(source, tmp_path / "t.onnx", recipe=recipe)
+    assert report["partitions"][0]["precision"] == "block8"
+    with pytest.raises(kerf.InvalidArgumentError, match="too few"):
+        kerf.tune(source, {"x": x[:1]})

@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "backends/ort/link/nodes.h"
 #include "backends/ort/link/stock_session.h"
 #include "backends/ort/saved_data.h"
+#include "core/onnx/model.h"
 #include "core/onnx/scopes.h"
 #include "core/onnx/tensors.h"
+#include "core/precision/tuning.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf::ort {
@@ -26,12 +29,15 @@ class GuardWriter {
  public:
   explicit GuardWriter(onnx::GraphProto& graph) : graph_(graph), names_(NamesIn(graph)) {}
 
-  std::string Zeros(int64_t channels) {
+  std::string Constant(const Tensor& contents) {
     onnx::TensorProto& tensor = *graph_.add_initializer();
     tensor.set_name(names_.Take("kerf_cpu_guard"));
-    WriteTensor({DType::kFloat32, {1, channels, 1, 1}, std::string(channels * sizeof(float), '\0')},
-                tensor);
+    WriteTensor(contents, tensor);
     return tensor.name();
+  }
+
+  std::string Zeros(int64_t channels) {
+    return Constant(Tensor::Of(DType::kFloat32, {1, channels, 1, 1}, std::vector<float>(channels)));
   }
 
   // Of the shape [1, block size, 1, 1], since ReorderInput pads the channels to a whole block.
@@ -60,7 +66,11 @@ class GuardWriter {
     return node;
   }
 
-  int count() const { return count_; }
+  // So that no other node fails before them, in words that do not help.
+  void MoveToFront() {
+    auto& nodes = *graph_.mutable_node();
+    std::rotate(nodes.pointer_begin(), nodes.pointer_end() - count_, nodes.pointer_end());
+  }
 
  private:
   onnx::GraphProto& graph_;
@@ -94,9 +104,33 @@ void AddCpuGuard(onnx::GraphProto& graph) {
   // fold the check away, and fails when it runs.
   const std::string with_probe = guard.Concat(checked, guard.Concat(probe, probe, 0), /*axis=*/1);
   guard.Add("Shape", {with_probe});
-  // First, so that no other node fails before it, in words that do not help.
-  auto& nodes = *graph.mutable_node();
-  std::rotate(nodes.pointer_begin(), nodes.pointer_end() - guard.count(), nodes.pointer_end());
+  guard.MoveToFront();
+}
+
+void AddSaturationGuard(onnx::ModelProto& model) {
+  const auto names_int8 = [](const onnx::StringStringEntryProto& entry) {
+    const std::vector<std::string_view> words =
+        absl::StrSplit(entry.value(), absl::ByAnyChar(" ;+"));
+    return entry.key() == kTunedKey && std::ranges::count(words, Info(Precision::kInt8).name) > 0;
+  };
+  if (std::ranges::none_of(model.metadata_props(), names_int8) ||
+      !UsesDomain(model, kContribDomain))
+    return;
+  GuardWriter guard(*model.mutable_graph());
+  const auto number = [&](float value) {
+    return guard.Constant(Tensor::Of<float>(DType::kFloat32, {1}, {value}));
+  };
+  // Two products of 255 and 127 pass 16 bits. This is 0 if they add up, and about -10 if not.
+  onnx::NodeProto& product =
+      guard.Add("DynamicQuantizeMatMul",
+                {guard.Constant(Tensor::Of<float>(DType::kFloat32, {2, 2}, {1, 1, 1, 1})),
+                 guard.Constant(Tensor::Of<int8_t>(DType::kInt8, {2, 1}, {127, 127})),
+                 number(10.0F / 127), "", number(-20)});
+  product.set_domain(kContribDomain);
+  onnx::NodeProto& index = guard.Add("Cast", {product.output(0)});
+  WriteAttr("to", static_cast<int64_t>(DType::kInt64), *index.add_attribute());
+  guard.Add("Gather", {number(0), index.output(0)});
+  guard.MoveToFront();
 }
 
 }  // namespace kerf::ort

@@ -15,4 +15,8 @@ bool DependsOnCpu(const onnx::ModelProto& model);
 // CPU's. Where it is, a session folds them away.
 void AddCpuGuard(onnx::GraphProto& graph);
 
+// If a recipe has given the model int8 weights, adds ops that fail where their sums would saturate.
+// Where they do not, a session folds them away.
+void AddSaturationGuard(onnx::ModelProto& model);
+
 }  // namespace kerf::ort

@@ -147,6 +147,7 @@ absl::Status LinkOrThrow(const LinkJob& job) {
   KERF_RETURN_IF_ERROR(ResolveMarks(source, job.weights));
   std::string note;
   KERF_ASSIGN_OR_RETURN(onnx::ModelProto linked, Compile(std::move(source), job, note));
+  AddSaturationGuard(linked);
   WriteParts(linked, job.weights, job.folder);
   onnx::StringStringEntryProto& entry = *linked.add_metadata_props();
   entry.set_key(kLinkNoteKey);

@@ -74,6 +74,12 @@ void PrintPartitions(const v1::Report& report) {
     PrintList("  inputs   ", partition.inputs(), tensor);
     PrintList("  outputs  ", partition.outputs(), tensor);
     PrintList("  fused    ", LookupsOf(partition, report.explanation()), std::identity());
+    if (IsLowered(partition.precision())) {
+      const auto exact =
+          std::ranges::count(partition.operands(), "float32", &v1::Report::Operand::precision);
+      PrintLine(absl::StrCat("  tuned    ", partition.precision(), ", with ", exact, " of ",
+                             Count(partition.operands_size(), "weight"), " exact"));
+    }
     PrintLine("  batching " + BatchingOf(partition));
     PrintLine("  padding  " + PaddingOf(partition));
   }

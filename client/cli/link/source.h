@@ -22,6 +22,8 @@ struct LinkSource {
   // What a store would know it by, if that is known.
   std::string model_id;
   bool is_thin = false;
+  // What a recipe has made of some of them, by name.
+  std::shared_ptr<const std::map<std::string, Tensor>> derived;
   // Null unless this has read it.
   std::shared_ptr<const Job> job;
 };

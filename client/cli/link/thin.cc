@@ -12,6 +12,7 @@
 #include "core/onnx/scopes.h"
 #include "core/passes/lower.h"
 #include "core/payload.h"
+#include "core/precision/lower.h"
 #include "onnx/onnx_pb.h"
 
 namespace kerf::cli {
@@ -94,6 +95,7 @@ std::optional<std::string> ThinModelId(const onnx::ModelProto& model) {
 }
 
 absl::Status InlinePartitions(onnx::ModelProto& thin, const ReadWeight& read) {
+  NoteTuning("", thin);  // The partitions come back in float32.
   NamePool names = NamesIn(thin.graph());
   for (onnx::NodeProto& node : std::exchange(*thin.mutable_graph()->mutable_node(), {})) {
     if (!IsOnnxifi(node)) {

@@ -186,6 +186,31 @@ absl::StatusOr<Strings> ReadNpyOfStrings(const std::filesystem::path& path) {
   return ReadWith(ParseStrings, path);
 }
 
+absl::StatusOr<Tensor> ParseNpy(std::string_view file) { return ParseNumbers(file); }
+
+absl::StatusOr<Strings> ParseNpyOfStrings(std::string_view file) { return ParseStrings(file); }
+
+double Cosine(const Tensor& actual, const Tensor& expected) {
+  if (actual.bytes == expected.bytes) return 1;
+  if (Info(expected.dtype).inference_name.empty()) return -1;
+  long double product = 0;
+  long double actual_square = 0;
+  long double expected_square = 0;
+  for (int64_t i = 0, count = CountOf(expected); i < count; ++i) {
+    const long double got = ElementOf(actual, i);
+    const long double wanted = ElementOf(expected, i);
+    if (std::isfinite(got) && std::isfinite(wanted)) {
+      product += got * wanted;
+      actual_square += got * got;
+      expected_square += wanted * wanted;
+    } else if (got != wanted && !(std::isnan(got) && std::isnan(wanted))) {
+      return -1;
+    }
+  }
+  if (actual_square == 0 || expected_square == 0) return actual_square == expected_square ? 1 : 0;
+  return static_cast<double>(product / std::sqrt(actual_square * expected_square));
+}
+
 double RelativeError(const Tensor& actual, const Tensor& expected) {
   if (actual.bytes == expected.bytes) return 0;
   constexpr double kInfinity = std::numeric_limits<double>::infinity();

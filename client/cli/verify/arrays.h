@@ -31,9 +31,14 @@ Strings Crop(const Strings& strings, const std::vector<int64_t>& dims);
 // What numpy.save writes. Errors name the file.
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path);
 absl::StatusOr<Strings> ReadNpyOfStrings(const std::filesystem::path& path);
+// The same for such a file's contents.
+absl::StatusOr<Tensor> ParseNpy(std::string_view file);
+absl::StatusOr<Strings> ParseNpyOfStrings(std::string_view file);
 
 // The largest difference, as a share of the largest finite magnitude in `expected`. NaN equals NaN.
 // The types and shapes must be equal.
 double RelativeError(const Tensor& actual, const Tensor& expected);
+// Likewise, of the finite elements. It is -1 if the others differ, and 0 if only one is all zeros.
+double Cosine(const Tensor& actual, const Tensor& expected);
 
 }  // namespace kerf::cli

@@ -17,15 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// What the runtimes' libraries need to reach the server.
-std::map<std::string, std::string> VariablesFor(const Flags& flags, const Client& client) {
-  std::map<std::string, std::string> variables = {{"KERF_SERVER", client.address()}};
-  if (!flags.server.empty()) return variables;
-  for (const char* name : {"KERF_TOKEN", "KERF_TLS_CA", "KERF_TLS_CERT", "KERF_TLS_KEY"})
-    variables[name] = "";
-  return variables;
-}
-
 class Verifier {
  public:
   Verifier(const Flags& flags, const Job& job, const Client& client, const v1::Report& plan,
@@ -46,7 +37,7 @@ class Verifier {
                                                         plan_.explanation(), trials_, folder_, {}));
     KERF_ASSIGN_OR_RETURN(Results actual, host.Run(linked));
     if (!job_.onnx) NameAsSource(actual);
-    const Comparison comparison = Comparison::Of(trials_, actual, expected_, flags_.tolerance);
+    const Comparison comparison = Comparison::Of(trials_, actual, expected_, limit());
     for (const std::string& warning : comparison.warnings) PrintWarning(warning);
     PrintTable(comparison.rows);
     std::cout << "The source ran on " << Printable(source_runtime) << ", and the linked model on "
@@ -76,6 +67,10 @@ class Verifier {
   }
 
  private:
+  AccuracyLimit limit() const {
+    return flags_.tolerance ? AccuracyLimit{flags_.tolerance} : job_.limit;
+  }
+
   absl::Status FindExpected() {
     KERF_RETURN_IF_ERROR(RunSource(Trials::Integers::kDrawn));
     // An input may be a mask under another name.
@@ -142,6 +137,8 @@ class Verifier {
     for (int i = count; i < plan_.partitions_size(); ++i) {
       for (const int position : plan_.partitions(i).ops()) Block(position, request);
     }
+    if (count < request.tunings_size())
+      request.mutable_tunings()->DeleteSubrange(count, request.tunings_size() - count);
     request.set_debug(request.debug() && count == plan_.partitions_size());
     KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(client_, request, flags_));
     const fs::path net = folder_ / (job_.onnx ? "thin.onnx" : "offloaded.pb");
@@ -153,7 +150,7 @@ class Verifier {
     KERF_RETURN_IF_ERROR(WriteFiles(files));
     const Progress progress("running the net with " + Count(count, "partition"));
     KERF_ASSIGN_OR_RETURN(const Results actual, host_.Run(net));
-    return Comparison::Of(trials_, actual, expected_, flags_.tolerance);
+    return Comparison::Of(trials_, actual, expected_, limit());
   }
 
   // Bisects, so it needs no tensor from inside either net, and also finds a partition that fails.
@@ -165,6 +162,9 @@ class Verifier {
       KERF_ASSIGN_OR_RETURN(const Comparison comparison, CompareWith(count));
       (comparison.agrees ? good : bad) = count;
     }
+    if (job_.limit.tolerance || job_.limit.min_cosine)
+      PrintWarning(
+          "a recipe's limit was checked on inputs like its samples; give those with --feed");
     if (bad == 0)
       return "The outputs differ with nothing offloaded too, as those of a net with random ops do";
     const v1::Report::Partition& partition = plan_.partitions(bad - 1);

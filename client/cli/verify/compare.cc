@@ -25,12 +25,18 @@ bool IsAllNan(const Tensor& tensor) {
 
 // The error and the verdict, which is empty if they agree.
 std::pair<std::string, std::string> Judge(const Tensor& actual, const Tensor& expected,
-                                          std::optional<double> tolerance) {
+                                          const AccuracyLimit& limit) {
   if (actual.type() != expected.type())
     return {"-", "it is " + Describe(actual.dtype, actual.dims)};
   const double error = RelativeError(actual, expected);
-  const double allowed =
-      IsFloat(expected.dtype) && tolerance ? *tolerance : DefaultTolerance(expected.dtype);
+  if (IsFloat(expected.dtype) && limit.min_cosine) {
+    const double cosine = Cosine(actual, expected);
+    return {absl::StrFormat("%.1e, cosine %.5f", error, cosine),
+            cosine >= *limit.min_cosine ? "" : absl::StrFormat("less than %g", *limit.min_cosine)};
+  }
+  const double allowed = IsFloat(expected.dtype) && limit.tolerance
+                             ? *limit.tolerance
+                             : DefaultTolerance(expected.dtype);
   return {absl::StrFormat("%.1e", error),
           error <= allowed ? "" : absl::StrFormat("more than %g", allowed)};
 }
@@ -41,7 +47,7 @@ std::string FirstDifference(const absl::StatusOr<NamedTensors>& again, const Nam
   if (!again.ok()) return absl::StrCat("its second run fails: ", again.status().message());
   if (again->size() != first.size()) return "its second run has other outputs";
   for (size_t i = 0; i < first.size(); ++i) {
-    const auto [error, fault] = Judge((*again)[i].second, first[i].second, tolerance);
+    const auto [error, fault] = Judge((*again)[i].second, first[i].second, {tolerance});
     if (!fault.empty())
       return absl::StrCat(Quote(first[i].first),
                           " differs between two runs: ", error == "-" ? fault : "by " + error);
@@ -64,7 +70,7 @@ bool IsUnsteady(const absl::StatusOr<NamedTensors>& result) {
 }
 
 Comparison Comparison::Of(const Trials& trials, const Results& actual, const Results& expected,
-                          std::optional<double> tolerance) {
+                          const AccuracyLimit& limit) {
   Comparison result{.rows = {{"SIZE", "OUTPUT", "SHAPE", "ERROR", "VERDICT"}}};
   const auto add = [&](std::vector<std::string> row, const std::string& fault) {
     result.agrees &= fault.empty();
@@ -85,7 +91,7 @@ Comparison Comparison::Of(const Trials& trials, const Results& actual, const Res
     } else {
       for (size_t k = 0; k < expected[i]->size(); ++k) {
         const auto& [name, wanted] = (*expected[i])[k];
-        const auto [error, fault] = Judge((*actual[i])[k].second, wanted, tolerance);
+        const auto [error, fault] = Judge((*actual[i])[k].second, wanted, limit);
         add({size, name, Describe(wanted.dtype, wanted.dims), error}, fault);
         if (!IsAllNan(wanted)) continue;
         result.warnings.push_back(

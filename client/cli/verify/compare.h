@@ -9,10 +9,10 @@
 namespace kerf::cli {
 
 struct Comparison {
-  // Trials that the source cannot run do not count. Without a `tolerance`, each element type has
+  // Trials that the source cannot run do not count. Without a `limit`, each element type has
   // its own.
   static Comparison Of(const Trials& trials, const Results& actual, const Results& expected,
-                       std::optional<double> tolerance);
+                       const AccuracyLimit& limit);
 
   bool agrees = true;
   // A table with a header: a row for each output of each trial.

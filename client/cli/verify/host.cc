@@ -87,6 +87,19 @@ absl::StatusOr<Host> Host::Create(Runtime runtime, const Flags& flags, const Job
 
 std::string Host::runtime() const { return ReadFile(folder_ / "runtime").value_or(""); }
 
+absl::StatusOr<double> Host::Time(const fs::path& net, int requests, int clients) const {
+  Host timed = *this;
+  Json job = Json::parse(job_);
+  job["load"] = {{"requests", requests}, {"clients", clients}, {"file", folder_ / "seconds"}};
+  timed.job_ = job.dump();
+  KERF_RETURN_IF_ERROR(RemoveFile(folder_ / "seconds"));
+  KERF_ASSIGN_OR_RETURN(const Results results, timed.Run(net));
+  for (const absl::StatusOr<NamedTensors>& result : results) KERF_RETURN_IF_ERROR(result.status());
+  const absl::StatusOr<std::string> seconds = ReadFile(folder_ / "seconds");
+  if (!seconds.ok()) return absl::AbortedError("a run failed while it was being timed");
+  return Json::parse(*seconds).get<double>();
+}
+
 absl::StatusOr<Results> Host::Run(const fs::path& net, Conditions conditions) const {
   KERF_ASSIGN_OR_RETURN(const auto folder, TemporaryFolder::Create(folder_));
   Json job = Json::parse(job_);

@@ -21,6 +21,9 @@ using Results = std::vector<absl::StatusOr<NamedTensors>>;
 // the "file" of its packed elements, or an input's "strings". It names its runtime in the file
 // "runtime", and with "vary" it uses other threads and memory than otherwise. At a failure, the
 // program prints the cause last and exits.
+//
+// With "load", it then does that many "requests" more, going round the runs on so many "clients",
+// and writes the seconds that they took to its "file". Caffe2 has one client.
 class Host {
  public:
   enum class Runtime : uint8_t { kOnnx, kCaffe2 };
@@ -36,6 +39,8 @@ class Host {
   // Fails only if the runtime cannot be asked.
   absl::StatusOr<Results> Run(const std::filesystem::path& net,
                               Conditions conditions = Conditions::kUsual) const;
+  // The seconds for so many more runs, after one of each trial.
+  absl::StatusOr<double> Time(const std::filesystem::path& net, int requests, int clients) const;
   // After a run: "onnxruntime-1.24.2".
   std::string runtime() const;
 

@@ -1,4 +1,4 @@
-"""Links and transforms ONNX models and Caffe2 nets, and runs their graphs in kerfd.
+"""Links, tunes and transforms ONNX models and Caffe2 nets, and runs their graphs in kerfd.
 
 Importing and using this package loads no protobuf or gRPC into the process.
 """
@@ -16,6 +16,7 @@ from kerf._errors import (
 )
 from kerf._link import link
 from kerf._session import session
+from kerf._tune import tune
 
 __all__ = [
     "LIBRARY_DIR",
@@ -29,4 +30,5 @@ __all__ = [
     "link",
     "onnxifi_caffe2_net",
     "session",
+    "tune",
 ]

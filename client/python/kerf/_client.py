@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from kerf._bundle import KERF
 from kerf._errors import KerfError, error_for
+from kerf._samples import save_samples
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
     from typing_extensions import Unpack
 
     from kerf._native import Runner
+    from kerf._samples import Samples
 
 # What --json-errors writes before its record, as in RFC 7464.
 _RECORD_SEPARATOR = "\x1e"
@@ -47,6 +49,7 @@ class Options(TypedDict, total=False):
     weights_version: str
     affinity: str
     debug: str | os.PathLike[str]
+    recipe: str | os.PathLike[str] | Mapping[str, Any]
 
 
 _REPEATED = {"inputs": "input", "dims": "dim", "block": "block", "block_ops": "block-op"}
@@ -83,6 +86,12 @@ def _failure(result: subprocess.CompletedProcess[str]) -> KerfError:
     return KerfError(f"kerf ended with status {result.returncode}: {result.stderr}")
 
 
+def _pass_on_warnings(result: subprocess.CompletedProcess[str]) -> None:
+    for line in result.stderr.splitlines():
+        if line.startswith(_WARNING):
+            warnings.warn(line[len(_WARNING) :], stacklevel=3)
+
+
 class Client:
     """A client of the kerfd at `server`, or else at $KERF_SERVER. Threads can share one.
 
@@ -113,9 +122,41 @@ class Client:
         With `kernels`, the result may need kerf.session to open it.
         """
         own = {"out": out, "model": model, "portable": portable, "copy": copy, "kernels": kernels}
-        for line in self._on_net("link", net, options, own).stderr.splitlines():
-            if line.startswith(_WARNING):
-                warnings.warn(line[len(_WARNING) :], stacklevel=2)
+        _pass_on_warnings(self._on_net("link", net, options, own))
+
+    def tune(
+        self,
+        net: str | os.PathLike[str],
+        samples: Samples,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        tolerance: float | None = None,
+        min_cosine: float | None = None,
+        objective: Literal["latency", "throughput"] = "latency",
+        budget: float | None = None,
+        link: bool = False,
+        caffe2_python: str | os.PathLike[str] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[str, Any]:
+        """Measures engines and precisions, and returns the recipe, which it also writes to `out`.
+
+        `samples` is an .npz file or a folder of them, or arrays by input whose rows are the samples,
+        or a sequence with such a mapping for each request.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            recipe = Path(folder, "recipe.json") if out is None else Path(out)
+            own = {
+                "samples": save_samples(samples, Path(folder)),
+                "out": recipe,
+                "tolerance": tolerance,
+                "min_cosine": min_cosine,
+                "for": objective,
+                "budget": budget,
+                "link": link,
+                "caffe2_python": caffe2_python,
+            }
+            _pass_on_warnings(self._on_net("tune", net, options, own))
+            return dict(json.loads(recipe.read_bytes()))
 
     def transform(
         self,
@@ -174,7 +215,12 @@ class Client:
             spec, flags["spec"] = json.dumps(flags["spec"]), "/dev/stdin"
         # "./" keeps a name from being read as a flag.
         path = [] if net is None else [os.path.join(".", net)]
-        return self._call(command, [*path, *_flags(flags)], spec or "")
+        with contextlib.ExitStack() as stack:
+            if isinstance(flags.get("recipe"), Mapping):
+                file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "recipe.json")
+                file.write_text(json.dumps(flags["recipe"]))
+                flags["recipe"] = file
+            return self._call(command, [*path, *_flags(flags)], spec or "")
 
     def _call(
         self, command: str, arguments: Iterable[str], stdin: str = ""

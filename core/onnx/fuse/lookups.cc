@@ -176,6 +176,27 @@ std::vector<FusedLookup> FuseLookups(onnx::ModelProto& model) {
   return found;
 }
 
+void UseQuantizedTables(const std::map<std::string, std::string>& quantized, NodeProto& node) {
+  if (node.domain() != lookup_op::kDomain) return;
+  std::map<std::string_view, onnx::AttributeProto*> lists;
+  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.ints_size() == node.output_size()) lists[attribute.name()] = &attribute;
+  }
+  for (int lookup = 0, input = 0; lookup < node.output_size(); ++lookup) {
+    lookup_op::Form form;
+    form.ForEachField([&]<typename Field>(const char* name, Field& field) {
+      field = static_cast<Field>(lists.at(name)->ints(lookup));
+    });
+    const auto table =
+        input < node.input_size() ? quantized.find(node.input(input)) : quantized.end();
+    if (table != quantized.end() && form.storage == lookup_op::Storage::kPlain) {
+      node.set_input(input, table->second);
+      lists.at("storage")->set_ints(lookup, static_cast<int64_t>(lookup_op::Storage::kFused8));
+    }
+    input += form.input_count();
+  }
+}
+
 std::vector<FusedLookup> LookupsIn(const Graph& lowered) {
   if (!lowered.is_onnx()) {
     const absl::StatusOr<Graph> onnx = LowerModelToOnnx(lowered);

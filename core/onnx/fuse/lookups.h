@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 
 namespace onnx {
 class ModelProto;
+class NodeProto;
 }  // namespace onnx
 
 namespace kerf {
@@ -33,7 +35,11 @@ struct FusedLookup {
 // decrease or pass the indices, and lengths that do not add up to them, become errors.
 std::vector<FusedLookup> FuseLookups(onnx::ModelProto& model);
 
-// What that finds in a partition's graph, of either format.
+// If that has written the node, has its lookups in the float32 tables that `quantized` names read
+// the tables of Storage::kFused8 that it gives for them.
+void UseQuantizedTables(const std::map<std::string, std::string>& quantized, onnx::NodeProto& node);
+
+// What FuseLookups finds in a partition's graph, of either format.
 std::vector<FusedLookup> LookupsIn(const Graph& lowered);
 
 }  // namespace kerf
