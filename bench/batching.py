@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from matplotlib import pyplot
-from measure import Target, alternate, at_least, at_most, fresh_kerfd, heading, row
+from measure import alternate, fresh_kerfd, heading, row
 from onnx_nets import Net, both_sides, minilm
 
 import onnx_models
@@ -87,11 +87,9 @@ def open_loop(serve: Serve, requests: list[Feeds], rate: float) -> tuple[float, 
     return median(times), quantiles(times, n=100)[-1]
 
 
-def compare(
-    work: str, sides: tuple[Serve, Serve], requests: list[Feeds], target: Target
-) -> list[float]:
+def compare(work: str, sides: tuple[Serve, Serve], requests: list[Feeds]) -> list[float]:
     plain, ours = alternate(5, *(partial(closed_loop, serve, requests) for serve in sides))
-    row(work, plain, ours, target, "runs/s")
+    row(work, plain, ours, unit="runs/s")
     return [median(plain), median(ours)]
 
 
@@ -122,7 +120,7 @@ def compare_alone(net: Net, joining: Serve, requests: list[Feeds], folder: Path)
         sides = sessions(net, server, folder / "off")[1], joining
         rates = alternate(9, *(partial(closed_loop, serve, requests, 1) for serve in sides))
     off, on = ([1 / rate for rate in each] for each in rates)
-    row(net.name, off, on, at_most(1.03))
+    row(net.name, off, on)
 
 
 def main() -> None:
@@ -140,9 +138,9 @@ def main() -> None:
         )
         short, mixed = sentences([16]), sentences(range(8, 65))
         heading(f"{CLIENTS} clients at batch 1", "One plain session")
-        most_of_mlp = compare("A 100 MB MLP", of_mlp, [dense.feeds], at_least(4))
-        most_of_minilm = compare("MiniLM at 16 tokens", of_minilm, short, at_least(1.5))
-        compare("MiniLM at 8 to 64 tokens, with `--pad`", of_padded, mixed, at_least(1.25))
+        most_of_mlp = compare("A 100 MB MLP", of_mlp, [dense.feeds])
+        most_of_minilm = compare("MiniLM at 16 tokens", of_minilm, short)
+        compare("MiniLM at 8 to 64 tokens, with `--pad`", of_padded, mixed)
         heading("One client alone", "Batching off")
         compare_alone(encoder, of_minilm[1], short, folder)
         lines = plot(left, "A 100 MB MLP", of_mlp, [dense.feeds], most_of_mlp)

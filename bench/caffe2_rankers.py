@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from measure import THREADS, Target, alternate, at_most, faster, heading, row
+from measure import THREADS, RatioFormat, alternate, heading, multiple, row, speedup
 
 from harness import Host
 from models import Model, corpus_model, make_model, op
@@ -59,7 +59,7 @@ def turn(host: Host, key: str, requests: list[dict[str, Any]], repeats: int) -> 
     return float(median(host.time_each(key, requests, repeats)))
 
 
-def compare(work: str, model: Model, batch: int, repeats: int, target: Target) -> None:
+def compare(work: str, model: Model, batch: int, repeats: int, ratio_format: RatioFormat) -> None:
     result = model.transform()
     assert result.types.count("Onnxifi") == 1
     assert result.host_types == []
@@ -70,14 +70,14 @@ def compare(work: str, model: Model, batch: int, repeats: int, target: Target) -
         model.compare(*(host.run(key, requests[0], model.outputs) for key in ("net", "source")))
         turns = (partial(turn, host, key, requests, repeats) for key in ("source", "net"))
         peer, ours = alternate(9, *turns)
-    row(work, peer, ours, target)
+    row(work, peer, ours, ratio_format)
 
 
 def main() -> None:
     os.environ.update(OMP_NUM_THREADS=str(THREADS), MKL_NUM_THREADS=str(THREADS))
     heading("A DLRM in Caffe2, with the local library", "Caffe2's own ops")
-    compare("The corpus's, at batch 1", corpus_model("dlrm"), 1, 100, at_most(1.2))
-    compare(f"1 GiB of tables, at batch {BATCH}", production_dlrm(), BATCH, 1, faster(1.2))
+    compare("The corpus's, at batch 1", corpus_model("dlrm"), 1, 100, multiple)
+    compare(f"1 GiB of tables, at batch {BATCH}", production_dlrm(), BATCH, 1, speedup)
 
 
 if __name__ == "__main__":

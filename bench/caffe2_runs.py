@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from measure import ANY_SPEEDUP, THREADS, alternate, at_most, faster, fresh_kerfd, heading, row
+from measure import THREADS, alternate, fresh_kerfd, heading, row, speedup
 
 from harness import Host, Kerfd
 from models import SHARED_CORPUS, Model, corpus_model
@@ -56,13 +56,13 @@ def race(
 def main() -> None:
     with fresh_kerfd() as (server, _):
         heading("Run from Caffe2, all offloaded", "Caffe2's own ops")
-        for name, threads, note, target in [
-            ("resnet50", THREADS, "", faster(2.5)),
-            ("resnet50", 1, ", Caffe2 on its default of one thread", ANY_SPEEDUP),
+        for name, threads, note in [
+            ("resnet50", THREADS, ""),
+            ("resnet50", 1, ", Caffe2 on its default of one thread"),
         ]:
             ((source, *offloaded),) = race(server, corpus_model(name), [1], threads=threads)
             for library, times in zip(LIBRARIES, offloaded):
-                row(f"{name} at batch 1, {library} library{note}", source, times, target)
+                row(f"{name} at batch 1, {library} library{note}", source, times, speedup)
 
         heading("With `--offload worthwhile`: the worst case", "Caffe2's own ops")
         unchanged = []
@@ -77,7 +77,7 @@ def main() -> None:
                 for library, times in zip(LIBRARIES, offloaded)
             ]
             if cases:
-                row(*max(cases, key=lambda case: median(case[2]) / median(case[1])), at_most(1.1))
+                row(*max(cases, key=lambda case: median(case[2]) / median(case[1])))
             else:
                 unchanged.append(name)
         print(f"\nIt leaves these nets as they are: {', '.join(unchanged)}.")

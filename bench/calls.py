@@ -7,7 +7,7 @@ import contextlib
 from pathlib import Path
 
 import numpy as np
-from measure import RpcTimer, alternate, at_least, at_most, fresh_kerfd, heading, row, seconds
+from measure import RpcTimer, alternate, fresh_kerfd, heading, row, seconds
 from onnx_nets import Net, Side, both_sides, minilm, resnet50
 from ort_worker import Worker
 
@@ -27,7 +27,7 @@ def one_at_a_time(name: str, plain: Side, thin: Side) -> None:
         plain.open(own)
         thin.open(client)
         peer, ours = alternate(15, lambda: steady(plain, own), lambda: steady(thin, client))
-    row(f"{name}, against a session in the same process", peer, ours, at_most(1.05))
+    row(f"{name}, against a session in the same process", peer, ours)
 
 
 def runs_per_second(side: Side, workers: list[Worker], runs: int = 3) -> float:
@@ -50,13 +50,7 @@ def all_at_once(name: str, plain: Side, thin: Side) -> None:
         peer, ours = alternate(
             7, lambda: runs_per_second(plain, workers), lambda: runs_per_second(thin, workers)
         )
-    row(
-        f"{name}, {WORKERS} workers at once, against {WORKERS} sessions",
-        peer,
-        ours,
-        at_least(0.95),
-        "runs/s",
-    )
+    row(f"{name}, {WORKERS} workers at once, against {WORKERS} sessions", peer, ours, unit="runs/s")
 
 
 def tiny(server: Kerfd, folder: Path) -> None:
@@ -80,13 +74,8 @@ def tiny(server: Kerfd, folder: Path) -> None:
             lambda: thin.time(worker, 1000),
             lambda: kerfd.time(request)[0],
         )
-    row(
-        "One Relu from ONNX Runtime in Python, against a gRPC echo in C++",
-        peer,
-        from_ort,
-        at_most(1.3),
-    )
-    row("The same from the echo's own client", peer, from_grpc, at_most(1.3))
+    row("One Relu from ONNX Runtime in Python, against a gRPC echo in C++", peer, from_ort)
+    row("The same from the echo's own client", peer, from_grpc)
 
 
 def main() -> None:

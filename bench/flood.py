@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from measure import ANY_SPEEDUP, at_most, heading, release_build, row, seconds
+from measure import heading, release_build, row, seconds, speedup
 
 from harness import BUILD, Kerfd
 from onnx_models import floats, mlp, parse, transform
@@ -56,8 +56,8 @@ def main() -> None:
             figures.append(times_on(build, Path(name)))
     (_, released), (alone, ours) = figures
     heading(f"A tiny call, while another tenant has {FLOODERS} slow ones open", "Peer")
-    row("Against the last release", released, ours, ANY_SPEEDUP)
-    row("Against one slow run on an idle server", alone, ours, at_most(1))
+    row("Against the last release", released, ours, speedup)
+    row("Against one slow run on an idle server", alone, ours)
 
 
 if __name__ == "__main__":

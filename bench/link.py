@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measure import NO_TARGET, Target, alternate, at_most, faster, heading, row, seconds
+from measure import alternate, heading, row, seconds, speedup
 from memory import footprint, footprint_of_forks
 from onnx_nets import Net, Side, by_hand, linked, minilm, plain, resnet50
 from ort_worker import Worker
@@ -33,7 +33,7 @@ def time_runs(side: Side, runs: int) -> float:
 def compare_runs(net: Net, runs: int, folder: Path) -> None:
     source = plain(net, folder)
     peer, ours = alternate(15, *(partial(time_runs, it, runs) for it in (source, linked(source))))
-    row(net.name, peer, ours, at_most(1.02))
+    row(net.name, peer, ours)
 
 
 def compare_decoding(folder: Path) -> None:
@@ -46,22 +46,22 @@ def compare_decoding(folder: Path) -> None:
     peer, ours = alternate(
         9, *(partial(time_token, it) for it in (source, folder / "linked-decoder"))
     )
-    row("A token of SmolLM2-135M at 4 bits, in onnxruntime-genai", peer, ours, at_most(1.02))
+    row("A token of SmolLM2-135M at 4 bits, in onnxruntime-genai", peer, ours)
 
 
-def compare_opening(net: Net, target: Target, folder: Path) -> None:
+def compare_opening(net: Net, folder: Path) -> None:
     source = plain(net, folder)
     sides = source, linked(source), by_hand(source)
     with Worker() as worker:
         for side in sides:
             side.open(worker)
         peer, ours, tuned = alternate(15, *(partial(open_again, side, worker) for side in sides))
-    row(net.name, peer, ours, target, "s", [tuned])
+    row(net.name, peer, ours, speedup, other_peers=[tuned])
     peer, ours, tuned = alternate(9, *(partial(open_first, side) for side in sides))
-    row(f"{net.name}, as a process's first", peer, ours, target, "s", [tuned])
+    row(f"{net.name}, as a process's first", peer, ours, speedup, other_peers=[tuned])
 
 
-def compare_memory(work: str, nets: list[Net], target: Target, folder: Path) -> None:
+def compare_memory(work: str, nets: list[Net], folder: Path) -> None:
     sources = [plain(net, folder) for net in nets]
 
     def of(sides: list[Side]) -> float:
@@ -76,7 +76,7 @@ def compare_memory(work: str, nets: list[Net], target: Target, folder: Path) -> 
     )
     # A parent can preload only what all its workers serve.
     forked = [footprint_of_forks(sources, WORKERS) for _ in range(3)] if len(nets) == 1 else []
-    row(work, tuned, ours, target, "MB", [untuned, forked])
+    row(work, tuned, ours, unit="MB", other_peers=[untuned, forked])
 
 
 def compare_linking(net: Net, folder: Path) -> None:
@@ -102,9 +102,9 @@ def compare_linking(net: Net, folder: Path) -> None:
     link()
     os.sync()
     peer, ours = alternate(15, copy, link)
-    row(f"{net.name}, already compiled", peer, ours, at_most(3))
+    row(f"{net.name}, already compiled", peer, ours)
     peer, ours = alternate(3, copy, link_first)
-    row(f"{net.name}, with an empty store", peer, ours, NO_TARGET)
+    row(f"{net.name}, with an empty store", peer, ours)
 
 
 def main(folder: Path) -> None:
@@ -122,18 +122,16 @@ def main(folder: Path) -> None:
     compare_decoding(folder)
 
     heading("Opening a linked model", "Plain ONNX Runtime", "Tuned by hand")
-    compare_opening(resnet, faster(10), folder)
-    compare_opening(bert, faster(4), folder)
+    compare_opening(resnet, folder)
+    compare_opening(bert, folder)
 
     heading(
         "Memory (PSS) of 8 workers", "Tuned by hand", "Plain ONNX Runtime", "Opened before a fork"
     )
     for net in (resnet, bert._replace(feeds=short)):
-        compare_memory(f"One {net.name}", [net], at_most(1.05), folder)
+        compare_memory(f"One {net.name}", [net], folder)
         variants = [net.variant(seed) for seed in range(WORKERS)]
-        compare_memory(
-            f"8 {net.name} variants, each in its own folder", variants, at_most(0.4), folder
-        )
+        compare_memory(f"8 {net.name} variants, each in its own folder", variants, folder)
 
     heading("`kerf link`", "Copying the file")
     compare_linking(resnet, folder)

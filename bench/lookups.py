@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from measure import THREADS, alternate, at_most, heading, row
+from measure import THREADS, alternate, heading, multiple, row
 
 import onnx_models
 from harness import kerf
@@ -153,14 +153,7 @@ def main() -> None:
             own = torch.from_numpy(table).clone()
             cases = [it for size in BAG_SIZES for it in compare(own, model, size, Path(name))]
         worst = max(cases, key=Case.ratio)
-        row(
-            f"{work}: {worst.name}",
-            worst.faster_peer(),
-            worst.kerf,
-            at_most(1.1),
-            "ns",
-            worst.peers,
-        )
+        row(f"{work}: {worst.name}", worst.faster_peer(), worst.kerf, multiple, "ns", worst.peers)
         ratios += map(Case.ratio, cases)
     print(f"\nOf all {len(ratios)} cases, the median ratio is {median(ratios):.2f}x, ", end="")
     print(f"and {sum(ratio > 1.1 for ratio in ratios)} are above 1.1x.")

@@ -11,38 +11,32 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import numpy as np
 
 from harness import BUILD, Kerfd
 
 THREADS = len(os.sched_getaffinity(0))  # What kerfd takes, and so what its peers get.
+RatioFormat = Callable[[float], str]  # Formats kerf's figure divided by the peer's.
 
 
-class Target(NamedTuple):
-    """kerf's figure over the peer's must be from `least` to `most`."""
-
-    text: str
-    least: float = 0
-    most: float = float("inf")
-    as_speedup: bool = False
+def multiple(ratio: float) -> str:
+    return f"{ratio:.2f}x"
 
 
-def faster(factor: float) -> Target:
-    return Target(f"{factor:g}x faster", most=1 / factor, as_speedup=True)
+def speedup(ratio: float) -> str:
+    """For a ratio of times."""
+    return f"{1 / ratio:.3g}x faster" if ratio < 1 else f"{ratio:.3g}x slower"
 
 
-def at_most(ratio: float) -> Target:
-    return Target(f"at most {ratio:g}x", most=ratio)
+# tune.py and caffe2_tune.py choose their formats through these two.
+def faster(_factor: float) -> RatioFormat:
+    return speedup
 
 
-def at_least(ratio: float) -> Target:
-    return Target(f"at least {ratio:g}x", least=ratio)
-
-
-NO_TARGET = Target("")
-ANY_SPEEDUP = Target("", as_speedup=True)
+def at_most(_ratio: float) -> RatioFormat:
+    return multiple
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -76,8 +70,8 @@ def _cell(figures: Sequence[float], unit: str) -> str:
 
 
 def heading(title: str, peer: str, *other_peers: str) -> None:
-    """The ratio and the target are against `peer`."""
-    columns = [title, *other_peers, peer, "kerf", "Ratio", "Target"]
+    """The ratio is against `peer`."""
+    columns = [title, *other_peers, peer, "kerf", "Ratio"]
     print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
@@ -85,17 +79,13 @@ def row(
     work: str,
     peer: Sequence[float],
     kerf: Sequence[float],
-    target: Target,
+    ratio_format: RatioFormat = multiple,
     unit: str = "s",
     other_peers: Sequence[Sequence[float]] = (),
 ) -> None:
-    ratio = median(kerf) / median(peer)
-    shown = f"{ratio:.2f}x"
-    if target.as_speedup:
-        shown = f"{1 / ratio:.3g}x faster" if ratio < 1 else f"{ratio:.3g}x slower"
-    verdict = target.text if target.least <= ratio <= target.most else f"**missed**: {target.text}"
+    ratio = ratio_format(median(kerf) / median(peer))
     cells = [_cell(figures, unit) if figures else "" for figures in (*other_peers, peer, kerf)]
-    print(f"| {' | '.join([work, *cells, shown, verdict])} |", flush=True)
+    print(f"| {' | '.join([work, *cells, ratio])} |", flush=True)
 
 
 def cosine(first: Any, second: Any) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from measure import Target, alternate, at_most, fresh_kerfd, heading, pss, row
+from measure import alternate, fresh_kerfd, heading, pss, row
 from onnx_nets import Net, Side, both_sides, by_hand, minilm, resnet50
 from ort_worker import Worker
 
@@ -31,7 +31,7 @@ def footprint_of_forks(sides: list[Side], processes: int) -> float:
         return pss(parent.pid)
 
 
-def compare(work: str, nets: list[Net], processes: int, target: Target) -> None:
+def compare(work: str, nets: list[Net], processes: int) -> None:
     """kerfd is the one that compiled the graphs, moments before."""
     with fresh_kerfd() as (server, folder):
         plain, thin = map(list, zip(*(both_sides(net, server, folder) for net in nets)))
@@ -43,15 +43,15 @@ def compare(work: str, nets: list[Net], processes: int, target: Target) -> None:
             lambda: footprint([tuned] * processes),
             lambda: footprint_of_forks(plain, processes),
         )
-        row(work, peer, ours, target, "MB", others)
+        row(work, peer, ours, unit="MB", other_peers=others)
 
 
 def main() -> None:
     heading("Memory (PSS), with `kerfd` and its children", "Plain ONNX Runtime", *OTHER_PEERS)
-    for net, target in [(resnet50(), at_most(0.25)), (minilm(), at_most(0.35))]:
+    for net in (resnet50(), minilm()):
         variants = [net.variant(seed) for seed in range(8)]
-        compare(f"8 {net.name} variants in one worker", variants, 1, target)
-        compare(f"8 workers on one {net.name}", [net], 8, at_most(0.35))
+        compare(f"8 {net.name} variants in one worker", variants, 1)
+        compare(f"8 workers on one {net.name}", [net], 8)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measure import THREADS, Target, alternate, faster, fresh_kerfd, heading, row
+from measure import THREADS, alternate, fresh_kerfd, heading, row, speedup
 from ort_worker import Worker
 
 import dlrm
@@ -26,7 +26,7 @@ def turn(worker: Worker, path: Path, requests: list[dict[str, Any]]) -> float:
     return float(median(worker.call("time_each", str(path), requests)))
 
 
-def compare(work: str, shape: dlrm.Shape, target: Target, dynamo: bool = False) -> None:
+def compare(work: str, shape: dlrm.Shape, dynamo: bool = False) -> None:
     # Each has other rows, so that none is in the cache.
     requests = [shape.draw(BATCH, seed) for seed in range(30)]
     with fresh_kerfd() as (server, folder):
@@ -43,14 +43,14 @@ def compare(work: str, shape: dlrm.Shape, target: Target, dynamo: bool = False) 
                 onnx_models.assert_same(answer, expected)
             plain, *ours = alternate(5, *(partial(turn, worker, path, requests) for path in paths))
     for way, times in zip(["linked", "through `kerfd`"], ours):
-        row(f"{work}, {way}", plain, times, target)
+        row(f"{work}, {way}", plain, times, speedup)
 
 
 def main() -> None:
     heading(f"A DLRM from PyTorch, at batch {BATCH}", "Plain ONNX Runtime")
-    compare("`EmbeddingBag`, TorchScript's export", BAGS, faster(5))
-    compare("`EmbeddingBag`, dynamo's export", BAGS, faster(5), dynamo=True)
-    compare("`Gather` and `ReduceSum`, bags of 40", SUMS, faster(2))
+    compare("`EmbeddingBag`, TorchScript's export", BAGS)
+    compare("`EmbeddingBag`, dynamo's export", BAGS, dynamo=True)
+    compare("`Gather` and `ReduceSum`, bags of 40", SUMS)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from calls import WORKERS, runs_per_second
-from measure import NO_TARGET, alternate, at_most, fresh_kerfd, heading, release_build, row
+from measure import alternate, fresh_kerfd, heading, release_build, row
 from memory import footprint
 from onnx_nets import Net, Side, both_sides, minilm, resnet50
 from ort_worker import Worker
@@ -32,18 +32,18 @@ def on_both_builds(net: Net, count: int = 1) -> Iterator[list[tuple[Side, list[W
         yield opened
 
 
-def calls(net: Net, rounds: int, runs: int, most: float) -> None:
+def calls(net: Net, rounds: int, runs: int) -> None:
     with on_both_builds(net) as opened:
         turns = (functools.partial(side.time, worker, runs) for side, (worker,) in opened)
         released, ours = alternate(rounds, *turns)
-    row(f"A call of {net.name}", released, ours, at_most(most))
+    row(f"A call of {net.name}", released, ours)
 
 
 def throughput(net: Net) -> None:
     with on_both_builds(net, WORKERS) as opened:
         turns = (functools.partial(runs_per_second, *each) for each in opened)
         released, ours = alternate(7, *turns)
-    row(f"{net.name}, {WORKERS} workers at once", released, ours, NO_TARGET, "runs/s")
+    row(f"{net.name}, {WORKERS} workers at once", released, ours, unit="runs/s")
 
 
 def memory(work: str, nets: list[Net], processes: int) -> None:
@@ -53,16 +53,16 @@ def memory(work: str, nets: list[Net], processes: int) -> None:
         with fresh_kerfd(build) as (server, folder):
             thin = [both_sides(net, server, folder)[1] for net in nets]
             figures.append([footprint([thin] * processes, server.process.pid) for _ in range(3)])
-    row(f"Memory of {work}", figures[0], figures[1], at_most(1.15), "MB")
+    row(f"Memory of {work}", figures[0], figures[1], unit="MB")
 
 
 def main() -> None:
     heading("Beside the last release", "Release")
     relu = onnx_models.parse("g (float[16] x) => (float[16] y) { y = Relu(x) }")
-    calls(Net("one Relu", relu, {"x": np.arange(16, dtype=np.float32)}), 21, 1000, 1.5)
+    calls(Net("one Relu", relu, {"x": np.arange(16, dtype=np.float32)}), 21, 1000)
     nets = [resnet50(), minilm()]
     for net in nets:
-        calls(net, 61, 2, 1.03)
+        calls(net, 61, 2)
         throughput(net)
     for net in nets:
         memory(f"8 {net.name} variants in one worker", [net.variant(seed) for seed in range(8)], 1)

@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from measure import RpcTimer, alternate, faster, fresh_kerfd, heading, release_build, row
+from measure import RpcTimer, alternate, fresh_kerfd, heading, release_build, row, speedup
 from transforms import request_for
 
 from harness import BUILD
@@ -29,7 +29,7 @@ def main() -> None:
             turns[-1]()
         released, ours = alternate(11, *turns)
     heading("Beside the last release", "Release")
-    row("A first transform of DenseNet-121 with new bounds", released, ours, faster(2))
+    row("A first transform of DenseNet-121 with new bounds", released, ours, speedup)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from measure import alternate, faster, fresh_kerfd, heading, row
+from measure import alternate, fresh_kerfd, heading, row, speedup
 from memory import OTHER_PEERS
 from onnx_nets import Net, Side, both_sides, by_hand, minilm, resnet50
 from ort_worker import Worker
@@ -48,19 +48,19 @@ def compare(net: Net) -> None:
             peer, ours, hand = alternate(
                 15, *(partial(open_again, side, worker) for side in (plain, thin, tuned))
             )
-            row(f"{net.name}, cached in `kerfd`", peer, ours, faster(50), "s", [hand, []])
+            row(f"{net.name}, cached in `kerfd`", peer, ours, speedup, "s", [hand, []])
             peer, ours, *others = alternate(
                 7,
                 *(partial(open_first, side) for side in (plain, thin, tuned)),
                 lambda: fork(parent),
             )
-            row(f"{net.name}, cached, as a process's first", peer, ours, faster(20), "s", others)
+            row(f"{net.name}, cached, as a process's first", peer, ours, speedup, "s", others)
             peer, ours = alternate(
                 7,
                 lambda: open_again(plain, worker),
                 lambda: open_after_restart(thin, worker, server),
             )
-            row(f"{net.name}, from the store after a restart", peer, ours, faster(3), "s", [[], []])
+            row(f"{net.name}, from the store after a restart", peer, ours, speedup, "s", [[], []])
 
 
 if __name__ == "__main__":

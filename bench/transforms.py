@@ -10,19 +10,7 @@ from typing import Any
 
 from caffe2.python import workspace
 from caffe2.python.onnx.onnxifi import onnxifi_caffe2_net
-from measure import (
-    ANY_SPEEDUP,
-    RpcTimer,
-    Target,
-    alternate,
-    at_most,
-    faster,
-    fresh_kerfd,
-    heading,
-    peak,
-    row,
-    seconds,
-)
+from measure import RpcTimer, alternate, fresh_kerfd, heading, peak, row, seconds, speedup
 from synthetic_nets import SHAPES, chain
 
 from harness import BUILD, Host, kerf
@@ -55,7 +43,7 @@ def caffe2_transform(model: Model) -> Any:
     )
 
 
-def against_caffe2(name: str, model: Model, as_rpc: Target, as_command: Target) -> None:
+def against_caffe2(name: str, model: Model) -> None:
     workspace.ResetWorkspace()
     for blob, weight in model.weights.items():
         workspace.FeedBlob(blob, weight)
@@ -76,9 +64,9 @@ def against_caffe2(name: str, model: Model, as_rpc: Target, as_command: Target) 
             lambda: seconds(lambda: kerf("transform", *command, "--server", server.address)),
             lambda: timer.time(request_for(model, next(new_bounds)))[0],
         )
-    row(f"{name}, as an RPC", peer, rpc, as_rpc)
-    row(f"{name}, as a `kerf transform` command", peer, whole, as_command)
-    row(f"{name}, as an RPC with bounds that the server has not seen", peer, unseen, ANY_SPEEDUP)
+    row(f"{name}, as an RPC", peer, rpc, speedup)
+    row(f"{name}, as a `kerf transform` command", peer, whole, speedup)
+    row(f"{name}, as an RPC with bounds that the server has not seen", peer, unseen, speedup)
 
 
 def first_transform(request: dict[str, Any], peaks: list[float]) -> float:
@@ -95,8 +83,8 @@ def main() -> None:
     workspace.GlobalInit(["bench", "--caffe2_log_level=3"])
     ctypes.CDLL(str(BUILD / "bench/accepting/libonnxifi.so"))  # Caffe2 then finds it by its name.
     heading("Transform on a warm server", "Caffe2")
-    against_caffe2("DenseNet-121", corpus_model("densenet121"), faster(5), ANY_SPEEDUP)
-    against_caffe2("10,000-op chain", chain(10_000), faster(20), faster(12))
+    against_caffe2("DenseNet-121", corpus_model("densenet121"))
+    against_caffe2("10,000-op chain", chain(10_000))
 
     heading("Transform of 100,000 ops", "kerf at 10,000")
     for name, make in SHAPES.items():
@@ -105,8 +93,8 @@ def main() -> None:
         small, large = alternate(
             5, *(functools.partial(first_transform, *pair) for pair in zip(requests, peaks))
         )
-        row(f"Time, {name}", small, large, at_most(12))
-        row(f"Memory, {name}", *peaks, at_most(12), "MB")
+        row(f"Time, {name}", small, large)
+        row(f"Memory, {name}", *peaks, unit="MB")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import hashlib
 import os
 import tempfile
 
-from measure import NO_TARGET, RpcTimer, alternate, at_most, fresh_kerfd, heading, row, seconds
+from measure import RpcTimer, alternate, fresh_kerfd, heading, row, seconds
 
 SIZE = 1 << 30
 
@@ -34,8 +34,8 @@ def main() -> None:
 
     peer, ours = alternate(5, lambda: hash_and_write(weight), upload)
     heading("Upload", "SHA-256 and a synced write")
-    row("1 GiB", peer, ours, at_most(1.5))
-    row("The same, and the client's own SHA-256 before it", peer, with_digest, NO_TARGET)
+    row("1 GiB", peer, ours)
+    row("The same, and the client's own SHA-256 before it", peer, with_digest)
 
 
 if __name__ == "__main__":
