@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from caffe2_runs import turn
-from measure import THREADS, alternate, cosine, faster, fresh_kerfd, row
+from measure import THREADS, alternate, cosine, fresh_kerfd, row, speedup
 from resnet_layers import Layer, resnet50_layers
 
 from harness import Host, kerf
@@ -45,13 +45,18 @@ def main(folder: Path) -> None:
         model.load(remote, model.transform(*flags, "--recipe", recipe, server=server).net)
         model.load(local, model.net)
         worst = min(
-            cosine(*(host.run("model", {"image": image}, ["logits"])["logits"] for host in (remote, local)))
+            cosine(
+                *(
+                    host.run("model", {"image": image}, ["logits"])["logits"]
+                    for host in (remote, local)
+                )
+            )
             for image in np.load(folder / "unseen.npy")
         )
         peer, ours = alternate(9, *(partial(turn, host, "model", 5) for host in (local, remote)))
     (choice,) = json.loads(recipe.read_text())["partitions"]
     work = f"ResNet-50 from Caffe2, against its own ops: {choice['engine']} {choice['precision']}"
-    row(f"{work}, cosine {worst:.5f}", peer, ours, faster(3.5))
+    row(f"{work}, cosine {worst:.5f}", peer, ours, speedup)
 
 
 if __name__ == "__main__":

@@ -30,15 +30,6 @@ def speedup(ratio: float) -> str:
     return f"{1 / ratio:.3g}x faster" if ratio < 1 else f"{ratio:.3g}x slower"
 
 
-# tune.py and caffe2_tune.py choose their formats through these two.
-def faster(_factor: float) -> RatioFormat:
-    return speedup
-
-
-def at_most(_ratio: float) -> RatioFormat:
-    return multiple
-
-
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()

@@ -1,4 +1,4 @@
-"""Real text for MiniLM and real photographs for ResNet-50, in requests that share no token or crop."""
+"""Real text for MiniLM and photographs for ResNet-50. No two requests share a token or a crop."""
 
 from __future__ import annotations
 

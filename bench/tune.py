@@ -20,13 +20,13 @@ from huggingface_hub import hf_hub_download
 from measure import (
     THREADS,
     alternate,
-    at_most,
     cosine,
-    faster,
     fresh_kerfd,
     heading,
+    multiple,
     row,
     seconds,
+    speedup,
 )
 from onnx import helper, numpy_helper
 from onnx_nets import Side, minilm
@@ -143,17 +143,19 @@ def with_a_limit(text_cases: list[Case], images: Case, server: Kerfd) -> None:
         sides = [Side(str(quantized), case.unseen[0]), *(each.side for each in tuned)]
         (plain, peer, *times), (theirs, *cosines) = race(case, sides)
         for way, each, ours, worst in zip(ways, tuned, times, cosines):
-            row(f"{case.name}, {way}: {each.choice}, {worst:.4f}", plain, ours, faster(2))
-            against_quantizer.append((f"{case.name}, {way}; its cosine is {theirs:.4f}", peer, ours))
+            row(f"{case.name}, {way}: {each.choice}, {worst:.4f}", plain, ours, speedup)
+            against_quantizer.append(
+                (f"{case.name}, {way}; its cosine is {theirs:.4f}", peer, ours)
+            )
             durations.append(f"{each.seconds:.0f} s")
     each = tune(images, server, "--min-cosine", "0.999")
     (plain, ours), (worst,) = race(images, [each.side])
-    row(f"{images.name}, thin: {each.choice}, {worst:.5f}", plain, ours, faster(1.7))
+    row(f"{images.name}, thin: {each.choice}, {worst:.5f}", plain, ours, speedup)
     script = Path(__file__).with_name("caffe2_tune.py")
     subprocess.run([os.environ["KERF_CAFFE2_PYTHON"], script, images.samples.parent], check=True)
     heading("The same models against ONNX Runtime's quantizer", "`quantize_dynamic`")
     for work, peer, ours in against_quantizer:
-        row(work, peer, ours, at_most(1.25))
+        row(work, peer, ours, multiple)
     print(f"\nTuning MiniLM took {', '.join(durations)}, and ResNet-50 {each.seconds:.0f} s.")
 
 
@@ -174,7 +176,7 @@ def without_a_limit(cases: list[Case], server: Kerfd) -> None:
         tuned = tune(case, server)
         (ort, ours, vino), _ = race(case, [tuned.side], plain_openvino(case))
         best = min(ort, vino, key=median)
-        row(f"{case.name}: {tuned.engine}", best, ours, at_most(1.05), other_peers=[ort, vino])
+        row(f"{case.name}: {tuned.engine}", best, ours, multiple, other_peers=[ort, vino])
 
 
 def main() -> None:
@@ -184,7 +186,9 @@ def main() -> None:
         source = folder / "minilm.onnx"
         onnx.save(net.model, source)
         text_cases = [
-            make_case(f"MiniLM at {batch} x {length}", source, texts(count, batch, length), *net.flags)
+            make_case(
+                f"MiniLM at {batch} x {length}", source, texts(count, batch, length), *net.flags
+            )
             for count, batch, length in [(512, 1, 16), (64, 8, 128)]
         ]
         images = resnet50(folder)

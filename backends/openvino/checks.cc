@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <optional>
 #include <openvino/core/model.hpp>
 #include <openvino/op/constant.hpp>
 #include <openvino/op/shape_of.hpp>
@@ -12,6 +11,7 @@
 #include <openvino/op/util/binary_elementwise_comparison.hpp>
 #include <openvino/op/util/gather_base.hpp>
 #include <openvino/runtime/infer_request.hpp>
+#include <optional>
 #include <unordered_set>
 #include <utility>
 
@@ -122,8 +122,12 @@ bool Holds(const Check& check, ov::InferRequest& request) {
              kMostExact;
     case Kind::kQuotient:
       return first.least >= 0 && Range::Of(request.get_output_tensor(check.second)).least > 0;
+    case Kind::kBits:
+      return first.least >= 0 && first.most <= 1;
     case Kind::kNotEmpty:
       return first.least > 0;
+    case Kind::kAscends:
+      return first.most < Range::Of(request.get_output_tensor(check.second)).least;
     default:
       return IsInDomain(check.kind, first);
   }
@@ -141,7 +145,10 @@ class Instrumenter {
       if (type == "Parameter" || (reads_data && type != "ShapeOf")) data_.insert(node.get());
       if (const auto* gather = ov::as_type<ov::op::util::GatherBase>(node.get()))
         CheckGather(*gather);
-      if ((type == "Slice" || type == "StridedSlice" || type == "Range") &&
+      if (type == "Range")
+        checks_.push_back(
+            {Kind::kAscends, Watch(node->input_value(0)), Watch(node->input_value(1))});
+      if ((type == "Slice" || type == "StridedSlice") &&
           node->get_output_partial_shape(0).is_dynamic())
         checks_.push_back({Kind::kNotEmpty, ShapeOf(node->output(0))});
       // Sizes are small, and OpenVINO must be free to follow them when it fuses ops.
@@ -207,6 +214,8 @@ class Instrumenter {
       const ov::element::Type to = node.get_output_element_type(0);
       if (from == ov::element::f32 && to.is_integral_number())
         checks_.push_back({Kind::kOperand, watch(0)});
+      if (from.is_integral_number() && to == ov::element::boolean)
+        checks_.push_back({Kind::kBits, watch(0)});
       return;
     }
     if (!from.is_integral_number()) return;
@@ -253,7 +262,7 @@ InnerChecks InnerChecks::AddTo(ov::Model& model) {
 std::string_view InnerChecks::Judge(ov::InferRequest& request) const {
   for (const Check& check : checks_) {
     if (Holds(check, request)) continue;
-    if (check.kind == Kind::kNotEmpty) return "a tensor is empty";
+    if (check.kind == Kind::kNotEmpty || check.kind == Kind::kAscends) return "a tensor is empty";
     if (check.kind >= Kind::kNotNegative) return "a number is not finite";
     return check.kind == Kind::kIndices ? "an index is out of range"
                                         : "integer arithmetic may not be exact";

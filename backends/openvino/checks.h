@@ -30,7 +30,9 @@ class InnerChecks {
       kSum,       // And the sum of all its elements.
       kProduct,   // And the products of `first` and `second`.
       kQuotient,  // `first` is not negative and `second` positive, where all roundings agree.
+      kBits,      // `first` has only zeros and ones, which are all that it casts to bool rightly.
       kNotEmpty,  // `first` is a shape.
+      kAscends,   // `first` is less than `second`, or a Range would count the other way.
       // From here on: `first` is a float32 operand that would give infinity or NaN otherwise.
       kNotNegative,
       kPositive,

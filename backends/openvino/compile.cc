@@ -60,6 +60,14 @@ onnx::ModelProto Parse(std::string_view bytes) {
     for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim())
       dim.clear_dim_param();
   }
+  // The importer drops a Dropout, and with it the name of an input that it reads.
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (node.op_type() != "Dropout" || node.input().empty() || node.output().empty()) continue;
+    node.set_op_type("Identity");
+    node.clear_attribute();
+    for (auto* names : {node.mutable_input(), node.mutable_output()})
+      names->DeleteSubrange(1, names->size() - 1);
+  }
   return model;
 }
 
@@ -167,6 +175,8 @@ void CheckConverts(std::string_view model) {
     Refuse(error);
   }
 }
+
+std::string WithoutClaims(std::string_view model) { return Parse(model).SerializeAsString(); }
 
 Compiled Compile(std::string_view model, std::span<const TensorView> weights) {
   onnx::ModelProto proto = Parse(model);

@@ -17,6 +17,9 @@ bool HasBFloat16();
 // Throws unless OpenVINO's CPU plugin takes every node of a model that WriteOnnx made.
 void CheckConverts(std::string_view model);
 
+// The model with no shapes but its inputs' ranks and fixed sizes.
+std::string WithoutClaims(std::string_view model);
+
 struct Compiled {
   ov::CompiledModel model;
   InnerChecks checks;

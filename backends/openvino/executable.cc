@@ -52,7 +52,11 @@ class Executable final : public provider::Runnable {
     Compiled compiled = Compile(model_, weights_);
     checks_ = std::move(compiled.checks);
     for (const ov::Output<const ov::Node>& port : compiled.model.inputs()) {
-      for (const std::string& name : port.get_names()) ports_.emplace(name, port);
+      const auto is_its = [&](const Port& input) { return port.get_names().contains(input.name); };
+      const auto input = std::ranges::find_if(signature_.inputs, is_its);
+      if (input == signature_.inputs.end())
+        throw Failure(ONNXIFI_STATUS_UNSUPPORTED_OPERATOR, "OpenVINO has lost an input's name");
+      ports_.emplace(input->name, port);
     }
     requests_ = std::make_unique<Requests>(std::move(compiled.model));
     WarmUp();
@@ -67,7 +71,7 @@ class Executable final : public provider::Runnable {
       throw Failure(ONNXIFI_STATUS_INVALID_STATE, "the run was stopped");
     std::call_once(has_fallback_, [&] {
       // With its weights as inputs, the session neither copies nor packs them.
-      fallback_ = ort::OpenSession({model_});
+      fallback_ = ort::OpenSession({WithoutClaims(model_)});
       std::fprintf(stderr, "event=openvino_fallback cause=\"%s\"\n", std::string(cause).c_str());
     });
     std::vector<TensorView> all = weights_;

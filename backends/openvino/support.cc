@@ -76,6 +76,14 @@ std::string WhyNotItsPadding(const Graph& graph, const Node& node) {
              : "";
 }
 
+std::string WhyNotItsRange(const Graph& graph, const Node& node) {
+  if (graph.type(node.outputs[0]).dtype == DType::kFloat32) return "float32";
+  const Tensor* delta = onnx_ops::ConstantOf(graph, node.inputs.back());
+  return delta == nullptr || AnyNegative(delta->Integers().value_or(Ints()))
+             ? "a step that may be negative"
+             : "";
+}
+
 std::string WhyNotItsForm(const Graph& graph, const Node& node) {
   const auto is_named = [&](ValueId id) { return graph.value(id).role != Value::Role::kOmitted; };
   if (node.op != "Split" && std::ranges::count_if(node.outputs, is_named) > 1)
@@ -83,7 +91,10 @@ std::string WhyNotItsForm(const Graph& graph, const Node& node) {
   if (IsOneOf(node, {"AveragePool", "Conv", "ConvTranspose", "MaxPool"}))
     return WhyNotItsWindow(node);
   if (node.op == "Pad") return WhyNotItsPadding(graph, node);
-  if (node.op == "Range" && graph.type(node.outputs[0]).dtype == DType::kFloat32) return "float32";
+  if (node.op == "Cast" && graph.type(node.inputs[0]).dtype == DType::kFloat32 &&
+      graph.type(node.outputs[0]).dtype == DType::kBool)
+    return "float32 to bool";
+  if (node.op == "Range") return WhyNotItsRange(graph, node);
   if (AttrOf<int64_t>(node, "training_mode", 0) != 0 ||
       (node.op == "Dropout" && node.inputs.size() > 2))
     return "training_mode";

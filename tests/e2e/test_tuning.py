@@ -34,7 +34,9 @@ class Tuned:
         self.model.load(host, net)
         inputs = self.model.draw_inputs(3)
         expected = self.model.expected(inputs)["y"]
-        return np.abs(host.run("model", inputs, ["y"])["y"] - expected).max() / np.abs(expected).max()
+        return (
+            np.abs(host.run("model", inputs, ["y"])["y"] - expected).max() / np.abs(expected).max()
+        )
 
 
 def test_both_libraries_run_a_tuned_net(host, shared_kerfd, tmp_path):

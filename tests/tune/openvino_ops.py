@@ -6,9 +6,31 @@ import random_ops
 from random_models import Drawing
 from random_ops import SHAPED, axis_of
 
-UNARY = """Abs Ceil Cos Dropout Elu<alpha=0.7> Erf Exp Floor HardSigmoid<alpha=0.3,beta=0.4>
-    HardSwish Identity LeakyRelu<alpha=1.5> Log Neg Reciprocal Relu Sigmoid Sin Softplus Sqrt Tanh
-    Gelu Gelu<approximate="tanh">""".split()
+UNARY = [
+    "Abs",
+    "Ceil",
+    "Cos",
+    "Dropout",
+    "Elu<alpha=0.7>",
+    "Erf",
+    "Exp",
+    "Floor",
+    "HardSigmoid<alpha=0.3,beta=0.4>",
+    "HardSwish",
+    "Identity",
+    "LeakyRelu<alpha=1.5>",
+    "Log",
+    "Neg",
+    "Reciprocal",
+    "Relu",
+    "Sigmoid",
+    "Sin",
+    "Softplus",
+    "Sqrt",
+    "Tanh",
+    "Gelu",
+    'Gelu<approximate="tanh">',
+]
 
 
 def unary(d):

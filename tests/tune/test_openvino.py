@@ -105,7 +105,8 @@ def check_random_model(seed, folder, server):
 
 def test_random_models(kerfd, tmp_path):
     seeds = range(int(os.environ.get("KERF_OPENVINO_SEEDS", 60)))
-    compared = [check_random_model(seed, tmp_path, kerfd) for seed in seeds]
+    # In the last, inputs that share a dimension's name differ in size, and the run falls back.
+    compared = [check_random_model(seed, tmp_path, kerfd) for seed in [*seeds, 475]]
     assert sum(runs > 0 for runs in compared) > 0.8 * len(seeds)
 
 
@@ -129,6 +130,18 @@ FLOATS = "g (float[n] x) => (float[m] y)"
             integers(-7),
             "may not be exact",
         ),
+        (
+            "g (int64 x) => (int64[n] y) { one = Constant<value_int=1>()  y = Range(one, x, one) }",
+            np.array(4),
+            np.array(-4),
+            "empty",
+        ),
+        (
+            "g (int64[n] x) => (bool[n] y) { y = Cast<to=9>(x) }",
+            integers(0, 1),
+            integers(-3, 256),
+            "may not be exact",
+        ),
         (FLOATS + "{ y = Relu(x) }", floats(3), np.array([np.nan], "f"), "not finite"),
         (FLOATS + "{ y = Log(x) }", np.ones(2, "f"), np.array([-1, 0], "f"), "not finite"),
         (FLOATS + "{ y = ReduceMax(x) }", floats(3), floats(0), "empty"),
@@ -140,7 +153,12 @@ FLOATS = "g (float[n] x) => (float[m] y)"
         ),
         (FLOATS + "{ l = Log(x)  y = Tanh(l) }", np.ones(2, "f"), -np.ones(2, "f"), "not finite"),
         (FLOATS + "{ q = Div(x, x)  y = Erf(q) }", floats(2), np.zeros(2, "f"), "not finite"),
-        (FLOATS + "{ p = Pow(x, x)  y = Relu(p) }", np.ones(2, "f"), np.array([-0.5], "f"), "not finite"),
+        (
+            FLOATS + "{ p = Pow(x, x)  y = Relu(p) }",
+            np.ones(2, "f"),
+            np.array([-0.5], "f"),
+            "not finite",
+        ),
     ],
 )
 def test_odd_values_get_onnx_runtimes_answers(text, ordinary, odd, cause, kerfd, tmp_path):

@@ -172,6 +172,7 @@ def test_a_server_has_what_a_recipe_needs_or_says_so(engine, precision, is_there
         assert needs in result.stderr
 
 
+@pytest.mark.filterwarnings("ignore:Ignoring unknown external data key")
 def test_a_linked_int8_model_fails_where_its_sums_would_saturate(tuned):
     model = tuned(layers(), rows(4), *QUICKLY).choose("int8-reduced")
     # The guard goes by the metadata, so any CPU can link a model that has one.
@@ -247,9 +248,11 @@ def test_a_recipe_of_version_1_keeps_working(shared_kerfd, tmp_path):
     weight = (np.arange(64 * 64, dtype="f").reshape(64, 64) % 7 - 3) / 16
     recipe = {
         "version": 1,
-        "model_sha256": "SHA",
+        "model_sha256": "f62758b0a763753a02726be445f988be5578ab4f44843622bb611adee589146c",
         "limit": {"min_cosine": 0.99},
-        "partitions": [{"cut": "CUT", "engine": "ort", "precision": "block8", "exact": []}],
+        "partitions": [
+            {"cut": "83b97b859aa5f81b", "engine": "ort", "precision": "block8", "exact": []}
+        ],
     }
     (tmp_path / "recipe.json").write_text(json.dumps(recipe))
     thin = transform(

@@ -100,7 +100,7 @@ def test_labels_must_stay_the_same(tuned):
 @pytest.mark.parametrize("objective", ["latency", "throughput"])
 def test_a_model_with_ops_on_the_host(objective, tuned):
     cut = ("--block", 1)
-    model = tuned(layers(), rows(), "--min-cosine", 0.999, "--for", objective, "--budget", 15, *cut)
+    model = tuned(layers(), rows(), "--min-cosine", 0.999, "--for", objective, *cut)
     assert len(model.recipe["partitions"]) == 2
     assert model.recipe["measured"]["for"] == objective
     assert 0.999 < model.candidates["ort block8"]["cosine"] < 1

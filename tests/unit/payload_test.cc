@@ -34,9 +34,9 @@ TEST(PayloadTest, RoundTripsAndIsAnOnnxModel) {
 }
 
 TEST(PayloadTest, RefusesANewerFormat) {
-  // Field 7450 once more, holding only format = 3.
-  EXPECT_THAT(Payload::Parse(Example().Serialize() + "\xD2\xD1\x03\x02\x08\x03"),
-              FailsWith("it has format 3"));
+  // Field 7450 once more, holding only format = 4.
+  EXPECT_THAT(Payload::Parse(Example().Serialize() + "\xD2\xD1\x03\x02\x08\x04"),
+              FailsWith("it has format 4"));
 }
 
 TEST(PayloadTest, RefusesAllThatCouldNameAFile) {
