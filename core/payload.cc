@@ -21,7 +21,7 @@ absl::StatusOr<Payload> ParsePayload(std::string_view bytes) {
                        ids.format(), Payload::kFormatWithPrecisions);
   }
   KERF_RETURN_IF_ERROR(CheckId("model_id", ids.model_id()));
-  if (ids.position() < 0) return Invalid("its position is negative");
+  if (ids.position() < Payload::kWhole) return Invalid("its position is negative");
   KERF_ASSIGN_OR_RETURN(Graph graph, ReadModel(bytes));
   for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const ValueId id : *ports) {

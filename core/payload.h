@@ -22,6 +22,9 @@ struct Payload {
   // For a graph with weights of a lower precision, which earlier readers would take for exact.
   static constexpr int kFormatWithPrecisions = 3;
 
+  // The position of a graph that is a whole model. Only records hold such a payload.
+  static constexpr int kWhole = -1;
+
   // Whether the bytes claim to be a payload, of any format.
   static bool Recognizes(std::string_view bytes);
   static absl::StatusOr<Payload> Parse(std::string_view bytes);

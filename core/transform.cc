@@ -189,25 +189,27 @@ absl::StatusOr<Plan> PlanFor(Source& source, Analysis& analysis, const Transform
   return plan;
 }
 
-}  // namespace
-
-absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOptions& options,
-                                 std::span<const Backend* const> backends) {
-  Analysis analysis;
-  KERF_RETURN_IF_ERROR(Analyze(net, options, backends, analysis).status());
-  return analysis;
+void AddWhole(const SerializedNet& net, Source& source, const TransformOptions& options,
+              std::span<const Backend* const> backends, Transformed& result) {
+  const Graph& graph = result.analysis.graph;
+  result.whole =
+      PlanWhole(graph.is_onnx() ? InterfaceOf(graph, net.bytes, options.freeze_initializers)
+                                : InterfaceOf(graph),
+                source, result.analysis, result.plan, options, backends);
 }
 
-absl::StatusOr<Transformed> PlanOnly(const SerializedNet& net, const TransformOptions& options,
-                                     std::span<const Backend* const> backends) {
+absl::StatusOr<Transformed> PlanNet(const SerializedNet& net, const TransformOptions& options,
+                                    std::span<const Backend* const> backends, bool plans_whole) {
   Transformed result;
   KERF_ASSIGN_OR_RETURN(const auto source, Analyze(net, options, backends, result.analysis));
   KERF_ASSIGN_OR_RETURN(result.plan, PlanFor(*source, result.analysis, options, backends));
+  if (plans_whole) AddWhole(net, *source, options, backends, result);
   return result;
 }
 
-absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformOptions& options,
-                                      std::span<const Backend* const> backends) {
+absl::StatusOr<Transformed> TransformNet(const SerializedNet& net, const TransformOptions& options,
+                                         std::span<const Backend* const> backends,
+                                         bool plans_whole) {
   Transformed result;
   Analysis& analysis = result.analysis;
   KERF_ASSIGN_OR_RETURN(const auto source, Analyze(net, options, backends, analysis));
@@ -220,9 +222,45 @@ absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformO
                   backends);
   KERF_RETURN_IF_ERROR(CheckPaddingCanBeTried(result.plan));
   analysis.clock.End("label");
+  if (plans_whole) {
+    AddWhole(net, *source, options, backends, result);
+    LabelWhole(analysis, result.model_id, backends, result.whole);
+    analysis.clock.End("cut");
+  }
   KERF_ASSIGN_OR_RETURN(result.net, source->Export(result.plan, analysis));
   analysis.clock.End("export");
   return result;
+}
+
+}  // namespace
+
+absl::StatusOr<Analysis> Analyze(const SerializedNet& net, const TransformOptions& options,
+                                 std::span<const Backend* const> backends) {
+  Analysis analysis;
+  KERF_RETURN_IF_ERROR(Analyze(net, options, backends, analysis).status());
+  return analysis;
+}
+
+absl::StatusOr<Transformed> PlanOnly(const SerializedNet& net, const TransformOptions& options,
+                                     std::span<const Backend* const> backends) {
+  return PlanNet(net, options, backends, /*plans_whole=*/false);
+}
+
+absl::StatusOr<Transformed> PlanForService(const SerializedNet& net,
+                                           const TransformOptions& options,
+                                           std::span<const Backend* const> backends) {
+  return PlanNet(net, options, backends, /*plans_whole=*/true);
+}
+
+absl::StatusOr<Transformed> Transform(const SerializedNet& net, const TransformOptions& options,
+                                      std::span<const Backend* const> backends) {
+  return TransformNet(net, options, backends, /*plans_whole=*/false);
+}
+
+absl::StatusOr<Transformed> TransformForService(const SerializedNet& net,
+                                                const TransformOptions& options,
+                                                std::span<const Backend* const> backends) {
+  return TransformNet(net, options, backends, /*plans_whole=*/true);
 }
 
 }  // namespace kerf

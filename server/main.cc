@@ -14,6 +14,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "server/common/log.h"
+#include "server/rest/rest_server.h"
 #include "server/rpc/http.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service.h"
@@ -24,6 +25,7 @@ namespace {
 struct Flags {
   std::string listen{kDefaultAddress};
   std::string http = "127.0.0.1:7451";
+  std::string rest;
   bool insecure = false;
   TlsFiles tls;
   ServiceOptions service;
@@ -65,12 +67,18 @@ absl::Status Serve(const Flags& flags) {
 
   KERF_RETURN_IF_ERROR(CheckAddress(flags, "--listen", flags.listen));
   KERF_RETURN_IF_ERROR(CheckAddress(flags, "--http", flags.http));
+  if (!flags.rest.empty()) KERF_RETURN_IF_ERROR(CheckAddress(flags, "--rest", flags.rest));
   KERF_ASSIGN_OR_RETURN(const auto service, Service::Open(flags.service));
   KERF_ASSIGN_OR_RETURN(const auto http,
                         HttpServer::Start(flags.http, {[&] { return service->RenderMetrics(); },
                                                        [&] { return service->ready.load(); }}));
+  std::unique_ptr<RestServer> rest;
+  if (!flags.rest.empty()) {
+    KERF_ASSIGN_OR_RETURN(rest, RestServer::Start(*service, flags.rest, flags.tls));
+  }
   KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen, flags.tls));
-  Log("listening", {{"grpc", rpc->address()}, {"http", http->address()}});
+  Log("listening",
+      {{"grpc", rpc->address()}, {"rest", rest ? rest->address() : ""}, {"http", http->address()}});
   int received = 0;
   sigwait(&stop_signals, &received);
   Log("stopping", {{"signal", received == SIGINT ? "SIGINT" : "SIGTERM"}});
@@ -90,6 +98,9 @@ int Main(int argc, char** argv) {
   app.add_option("--listen", flags.listen, "Where to serve gRPC: HOST:PORT or unix:PATH")
       ->type_name("ADDR")
       ->capture_default_str();
+  app.add_option("--rest", flags.rest,
+                 "Where to serve the Open Inference Protocol over HTTP, under /v2")
+      ->type_name("ADDR");
   app.add_option("--http", flags.http, "Where to serve /metrics, /healthz and /readyz")
       ->type_name("ADDR")
       ->capture_default_str();
@@ -109,9 +120,10 @@ int Main(int argc, char** argv) {
       ->type_name("FILE");
   app.add_option("--tokens", flags.service.tokens, "A JSON file of the bearer tokens that may call")
       ->type_name("FILE");
-  CLI::Option* certificate = app.add_option("--tls-cert", flags.tls.certificate,
-                                            "Serve gRPC over TLS, with this certificate chain")
-                                 ->type_name("PEM");
+  CLI::Option* certificate =
+      app.add_option("--tls-cert", flags.tls.certificate,
+                     "Serve gRPC and --rest over TLS, with this certificate chain")
+          ->type_name("PEM");
   certificate->needs(app.add_option("--tls-key", flags.tls.key, "The certificate's private key")
                          ->type_name("PEM")
                          ->needs(certificate));

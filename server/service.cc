@@ -23,6 +23,7 @@ constexpr seconds kMostStartUp(600);
 Service::Service(Config config, const ServiceOptions& options)
     : config(std::move(config)),
       embedded(options.embedded),
+      metrics(this->config.model_metrics),
       access(options.tokens),
       workers_(PooledWorker(this->config), seconds(limits().compile_seconds)),
       planner_(this->config, workers_, metrics) {}
@@ -31,6 +32,9 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& opt
   KERF_ASSIGN_OR_RETURN(Config config, ReadConfig(options.config));
   std::unique_ptr<Service> service(new Service(std::move(config), options));
   KERF_RETURN_IF_ERROR(service->access.Reload());
+  if (!options.embedded) {
+    KERF_ASSIGN_OR_RETURN(service->tracer_, tracing::OpenTracer());
+  }
   KERF_ASSIGN_OR_RETURN(service->backends_, DescribeBackends(service->config, service->workers_,
                                                              /*warm_up=*/!options.embedded));
   for (const BackendInfo& backend : service->backends_)
@@ -102,7 +106,7 @@ absl::Status Service::StartRuntime() {
   return absl::OkStatus();
 }
 
-// On three threads, so that neither the bucket nor a compile holds up the rest.
+// On threads of their own, so that neither the bucket nor a compile holds up the rest.
 void Service::StartUpkeep() {
   upkeep_.emplace_back(seconds(1), [this] {
     workers_.Shrink(kLongestIdleWorker);
@@ -114,6 +118,9 @@ void Service::StartUpkeep() {
   });
   upkeep_.emplace_back(SyncInterval(), [this] {
     for (Tenant* tenant : Tenants()) LogFailureOf([tenant] { return tenant->Sync(); });
+  });
+  upkeep_.emplace_back(SwitchInterval(bucket_ != nullptr), [this] {
+    for (Tenant* tenant : Tenants()) tenant->FollowSwitches();
   });
   upkeep_.emplace_back(seconds(config.sync_seconds), [this] {
     for (Tenant* tenant : Tenants()) tenant->FinishRecentPending();
@@ -144,9 +151,9 @@ Tenant& Service::TenantNamed(const std::string& name) {
       retention, SyncInterval(),
       embedded ? seconds(0) : std::clamp(retention, kLeastStartUp, kMostStartUp)};
   auto [store, records] = StoresOf(Volume::TenantId(name));
-  tenant = std::make_unique<Tenant>(
-      name, std::move(store), std::move(records),
-      Tenant::Shared{config, backends_, *compiler_, *runtime_, policy, /*runs=*/!embedded});
+  tenant = std::make_unique<Tenant>(name, std::move(store), std::move(records),
+                                    Tenant::Shared{config, backends_, *compiler_, *runtime_,
+                                                   metrics, policy, /*runs=*/!embedded});
   return *tenant;
 }
 

@@ -11,6 +11,7 @@
 #include "server/planning/planner.h"
 #include "server/rpc/access.h"
 #include "server/tenant/tenant.h"
+#include "server/tracing/span.h"
 
 namespace kerf {
 
@@ -43,6 +44,8 @@ class Service {
 
   const ServerLimits& limits() const { return config.limits; }
   std::span<const BackendInfo> backends() const { return backends_; }
+  // Null without traces.
+  tracing::Tracer* tracer() const { return tracer_.get(); }
   Planner& planner() { return planner_; }
   SharedLinker& linker() { return *linker_; }
   Runtime& runtime() { return *runtime_; }
@@ -67,6 +70,7 @@ class Service {
   std::vector<Tenant*> Tenants() KERF_EXCLUDES(mutex_);
 
   // Each uses only those above it, but for the runtime's loads, which use the tenants.
+  std::unique_ptr<tracing::Tracer> tracer_;
   std::unique_ptr<Bucket> bucket_;
   std::unique_ptr<Volume> volume_;
   std::unique_ptr<Watcher> watcher_;

@@ -58,13 +58,16 @@ class Kerfd:
         command = [self.build / "bin/kerfd", *self._flags]
         if not self._bare:
             command += ["--listen", self.address, "--http", "127.0.0.1:0", "--store", self.store]
+            # The first release has no --rest.
+            if self.build == BUILD and "--rest" not in self._flags:
+                command += ["--rest", "127.0.0.1:0"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen([str(arg) for arg in command], stderr=log)
-        pattern = r'event=listening grpc="(.*)" http="(.*)"'
+        pattern = r'event=listening grpc="([^"]*)"(?: rest="(.*)")? http="(.*)"'
         wait_until(lambda: re.search(pattern, self.log) or self.process.poll() is not None)
         found = re.search(pattern, self.log)
         assert found, self.log
-        self.address, self.http = found.groups()
+        self.address, self.rest, self.http = found.groups()
 
     def stop(self):
         self.process.terminate()
@@ -96,6 +99,14 @@ class Kerfd:
 
     def graphs(self):
         return json.loads(kerf("graphs", "--json", "--server", self.address))["graphs"]
+
+    def revisions(self, model):
+        listing = json.loads(kerf("models", model, "--json", "--server", self.address))
+        return {revision["number"]: revision for revision in listing["models"][0]["revisions"]}
+
+    def states(self, model):
+        """By number, with "live" for that one."""
+        return {n: "live" if r["live"] else r["state"] for n, r in self.revisions(model).items()}
 
     def grpcurl(self, *args, request=None, flags=()):
         data = [] if request is None else ["-d", "@"]

@@ -10,6 +10,7 @@ dependencies:
   - pip:
       - onnx
       - onnxruntime
+      - opentelemetry-proto
       - playwright
       - pytest
       - tritonclient[grpc,http]

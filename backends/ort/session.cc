@@ -12,6 +12,7 @@
 #include "backends/ort/kernels.h"
 #include "backends/ort/prepared_model.h"
 #include "backends/ort/saved_data.h"
+#include "backends/ort/strings.h"
 #include "backends/ort/watchdog.h"
 #include "backends/resources.h"
 #include "base/text.h"
@@ -62,6 +63,11 @@ Ort::Session Open(std::string_view model, const Ort::SessionOptions& options) {
   }
 }
 
+void AddOwnDomains(Ort::SessionOptions& options) {
+  for (OrtCustomOpDomain* domain : {GuardDomain(), KernelDomain(), StringDomain()})
+    options.Add(domain);
+}
+
 void AddOwnOps(Ort::SessionOptions& options) {
   // The first session that has a domain registers it for the process, and fails if another does so
   // at the same time. So a tiny one goes first.
@@ -75,12 +81,10 @@ void AddOwnOps(Ort::SessionOptions& options) {
     value.mutable_type()->mutable_tensor_type()->set_elem_type(onnx::TensorProto::FLOAT);
     *model.mutable_graph()->add_output() = value;
     Ort::SessionOptions first = OptionsFor(ORT_DISABLE_ALL);
-    first.Add(GuardDomain());
-    first.Add(KernelDomain());
+    AddOwnDomains(first);
     Open(model.SerializeAsString(), first);
   });
-  options.Add(GuardDomain());
-  options.Add(KernelDomain());
+  AddOwnDomains(options);
 }
 
 Ort::Value Borrow(const TensorView& tensor) {

@@ -277,6 +277,34 @@ absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
   });
 }
 
+absl::StatusOr<v1::CheckPartitionsResponse> Client::CheckPartitions(
+    const v1::CheckPartitionsRequest& request, std::string_view affinity) const {
+  return Retry([&] {
+    return Unary(&Stub::CheckPartitions, request, v1::CheckPartitionsResponse(), affinity);
+  });
+}
+
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels(
+    const v1::ListModelsRequest& request) const {
+  return Retry([&] {
+    return Unary(&Stub::ListModels, request, v1::ListModelsResponse(), request.model_id());
+  });
+}
+
+absl::StatusOr<v1::PromoteResponse> Client::Promote(const v1::PromoteRequest& request) const {
+  return Retry(
+      [&] { return Unary(&Stub::Promote, request, v1::PromoteResponse(), request.model_id()); });
+}
+
+absl::StatusOr<v1::RollbackResponse> Client::Rollback(const v1::RollbackRequest& request) const {
+  return Unary(&Stub::Rollback, request, v1::RollbackResponse(), request.model_id());
+}
+
+absl::StatusOr<v1::DeleteRevisionResponse> Client::DeleteRevision(
+    const v1::DeleteRevisionRequest& request) const {
+  return Unary(&Stub::DeleteRevision, request, v1::DeleteRevisionResponse(), request.model_id());
+}
+
 absl::StatusOr<v1::LinkResponse> Client::Link(const v1::LinkRequest& request) const {
   return Retry([&] { return Unary(&Stub::Link, request, v1::LinkResponse(), request.model_id()); });
 }

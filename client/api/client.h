@@ -35,8 +35,8 @@ using WeightReaders = std::map<std::string, WeightReader>;  // By digest.
 using UploadProgress = std::function<void(int64_t sent, int64_t total)>;
 
 // The C++ client of kerf.v1.CompilerService. Thread-safe. If the server is down, a call fails after
-// a second, with the address. If it goes away during a call, all but DeleteModel try again.
-// Errors have the server's typed reason: see base/reason.h.
+// a second, with the address. If it goes away during a call, all but Rollback and the deletes try
+// again. Errors have the server's typed reason: see base/reason.h.
 class Client {
  public:
   // `address` is HOST:PORT or unix:PATH. Connects at the first call. `timeout` is how long calls
@@ -56,12 +56,21 @@ class Client {
   // Uploads those of the weights that the server lacks. Returns how many bytes it sent.
   absl::StatusOr<int64_t> UploadWeights(const WeightReaders& weights, std::string_view affinity,
                                         const UploadProgress& progress = {}) const;
-  // Runs the latest version of "<model_id>:<position>", and lends each output to `sink`.
+  // Runs the live revision of "<model_id>" or the latest version of "<model_id>:<position>", on
+  // tensors of numbers, and lends each output to `sink`.
   absl::Status Run(const std::string& name, std::span<const TensorView> inputs,
                    std::string_view affinity,
                    const std::function<void(const TensorView&)>& sink) const;
   absl::StatusOr<v1::ListGraphsResponse> ListGraphs() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
+  absl::StatusOr<v1::CheckPartitionsResponse> CheckPartitions(
+      const v1::CheckPartitionsRequest& request, std::string_view affinity) const;
+
+  absl::StatusOr<v1::ListModelsResponse> ListModels(const v1::ListModelsRequest& request) const;
+  absl::StatusOr<v1::PromoteResponse> Promote(const v1::PromoteRequest& request) const;
+  absl::StatusOr<v1::RollbackResponse> Rollback(const v1::RollbackRequest& request) const;
+  absl::StatusOr<v1::DeleteRevisionResponse> DeleteRevision(
+      const v1::DeleteRevisionRequest& request) const;
 
   absl::StatusOr<v1::LinkResponse> Link(const v1::LinkRequest& request) const;
   // Writes a part or a weight into `file`, and returns its size. DATA_LOSS unless what arrived has

@@ -24,24 +24,26 @@ absl::StatusOr<bool> Finish(const Job& job, const Client& client,
   return finished.missing_sha256().empty();
 }
 
-absl::StatusOr<Upload> UploadAndFinish(const Job& job, const Client& client,
-                                       const v1::TransformRequest& request,
-                                       const v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(Upload upload, UploadHeldWeights(client, job, response.report()));
+absl::Status UploadAndFinish(const Job& job, const Client& client,
+                             const v1::TransformRequest& request, Deployed& deployed) {
+  const v1::TransformResponse& response = deployed.response;
+  Upload& upload = deployed.upload;
+  KERF_ASSIGN_OR_RETURN(upload, UploadHeldWeights(client, job, response.report()));
   if (response.pending_id().empty()) {
     // A kerfd of the first release has no pending versions, and compiles at a second transform.
     const Progress progress("compiling");
     if (upload.sent_bytes > 0) KERF_RETURN_IF_ERROR(client.Transform(request).status());
-    return upload;
+    return absl::OkStatus();
   }
   KERF_ASSIGN_OR_RETURN(bool ready, Finish(job, client, response, /*finish_on_upload=*/false));
-  if (ready) return upload;
+  if (ready) return absl::OkStatus();
   // A compile may find weights damaged that the store seemed to have.
   KERF_ASSIGN_OR_RETURN(const Upload again, UploadHeldWeights(client, job, response.report()));
   upload.sent_bytes += again.sent_bytes;
   KERF_ASSIGN_OR_RETURN(ready, Finish(job, client, response, /*finish_on_upload=*/true));
+  deployed.is_pending = !ready;
   if (!ready) PrintWarning("the version is pending until the rest of its weights are uploaded");
-  return upload;
+  return absl::OkStatus();
 }
 
 std::string RandomId(std::string_view purpose) {
@@ -59,9 +61,13 @@ absl::StatusOr<Deployed> Deploy(
   const v1::TransformResponse& response = deployed.response;
   if (prepare) KERF_RETURN_IF_ERROR(prepare(response));
   if (response.report().held_weights_size() > 0) {
-    KERF_ASSIGN_OR_RETURN(deployed.upload, UploadAndFinish(job, client, request, response));
+    KERF_RETURN_IF_ERROR(UploadAndFinish(job, client, request, deployed));
   } else if (request.finish_explicitly() && !response.pending_id().empty()) {
-    KERF_RETURN_IF_ERROR(Finish(job, client, response, /*finish_on_upload=*/true).status());
+    KERF_ASSIGN_OR_RETURN(const bool ready,
+                          Finish(job, client, response, /*finish_on_upload=*/true));
+    deployed.is_pending = !ready;
+  } else {
+    deployed.is_pending = !response.pending_id().empty();
   }
   return deployed;
 }

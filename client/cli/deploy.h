@@ -12,6 +12,8 @@ namespace kerf::cli {
 struct Deployed {
   v1::TransformResponse response;
   Upload upload;
+  // Whether weights that the caller lacks are still missing.
+  bool is_pending = false;
 };
 
 // Transforms, uploads the weights that the server lacks, and has it compile. `prepare` sees the

@@ -41,6 +41,7 @@ struct Flags {
   std::filesystem::path out_weights;
   std::filesystem::path report;
   std::string adjust_batch = "backend";
+  bool stage = false;
   bool keep_edge_ops = false;
   bool netdef_payloads = false;
 

@@ -1,42 +1,38 @@
 #include <iostream>
 
 #include "base/status.h"
-#include "base/suggest.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
+#include "client/cli/revision_name.h"
 #include "client/cli/session.h"
 #include "kerf/v1/compiler.pb.h"
 
 namespace kerf::cli {
 namespace {
 
-std::vector<std::string> ModelIdsOf(const Client& client) {
-  const v1::ListGraphsResponse listing = client.ListGraphs().value_or(v1::ListGraphsResponse());
-  std::vector<std::string> ids;
-  for (const auto& graph : listing.graphs()) {
-    for (const auto& name : graph.names()) ids.emplace_back(name.model_id());
+absl::StatusOr<int64_t> Remove(const Client& client, const RevisionName& name) {
+  if (name.revision == 0) {
+    v1::DeleteModelRequest request;
+    request.set_model_id(name.model_id);
+    KERF_ASSIGN_OR_RETURN(const v1::DeleteModelResponse response, client.DeleteModel(request));
+    return response.freed_bytes();
   }
-  for (const auto& name : listing.awaiting_weights()) ids.emplace_back(name.model_id());
-  for (const auto* versions : {&listing.pending(), &listing.failed()}) {
-    for (const auto& unready : *versions) ids.emplace_back(unready.name().model_id());
-  }
-  return ids;
+  v1::DeleteRevisionRequest request;
+  request.set_model_id(name.model_id);
+  request.set_revision(name.revision);
+  KERF_ASSIGN_OR_RETURN(const v1::DeleteRevisionResponse response, client.DeleteRevision(request));
+  return response.freed_bytes();
 }
 
 }  // namespace
 
 absl::Status Delete(const Flags& flags) {
-  v1::DeleteModelRequest request;
-  request.set_model_id(flags.model_id);
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
-  const absl::StatusOr<v1::DeleteModelResponse> response = client->DeleteModel(request);
-  if (absl::IsNotFound(response.status())) {
-    return Error(absl::StatusCode::kNotFound, "%s%s", response.status().message(),
-                 DidYouMean(flags.model_id, ModelIdsOf(*client)));
-  }
-  KERF_RETURN_IF_ERROR(response.status());
-  std::cout << Printable(flags.model_id) << ": deleted, which freed "
-            << FormatBytes(response->freed_bytes()) << '\n';
+  KERF_ASSIGN_OR_RETURN(const RevisionName name, RevisionName::Resolve(*client, flags.model_id));
+  const absl::StatusOr<int64_t> freed = Remove(*client, name);
+  KERF_RETURN_IF_ERROR(WithSuggestion(freed.status(), *client, name.model_id));
+  std::cout << Printable(flags.model_id) << ": deleted, which freed " << FormatBytes(*freed)
+            << '\n';
   return absl::OkStatus();
 }
 

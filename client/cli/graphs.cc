@@ -15,7 +15,13 @@ namespace {
 using Listing = v1::ListGraphsResponse;
 
 std::string NameOf(const Listing::Name& name) {
-  return absl::StrCat(name.model_id(), ":", name.position());
+  return name.position() < 0 ? name.model_id()
+                             : absl::StrCat(name.model_id(), ":", name.position());
+}
+
+std::string VersionOf(const Listing::Name& name) {
+  if (name.latest()) return name.version();
+  return name.version() + (name.staged() ? " (staged)" : " (older)");
 }
 
 std::string StateOf(const Listing::Graph& graph) {
@@ -52,7 +58,7 @@ void PrintListing(const Listing& listing) {
       if (!name.latest() && pending.contains({NameOf(name), name.version()})) continue;
       rows.push_back(std::exchange(about, std::vector<std::string>(about.size())));
       rows.back().push_back(NameOf(name));
-      rows.back().push_back(name.version() + (name.latest() ? "" : " (older)"));
+      rows.back().push_back(VersionOf(name));
     }
   }
   for (const Listing::Name& name : listing.awaiting_weights()) {

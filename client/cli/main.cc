@@ -134,7 +134,11 @@ void AddAdjustBatchFlag(CLI::App& command, Flags& flags) {
 }
 
 void AddTransformFlags(CLI::App& command, Flags& flags) {
-  AddOutFlag(command, flags, "OUT", "Where to write the net");
+  command
+      .add_option("-o,--out", flags.out,
+                  "Where to write the thin net; without it, callers run the model by name")
+      ->type_name("OUT");
+  command.add_flag("--stage", flags.stage, "Add a revision that runs only for callers who name it");
   AddRecipeFlag(command, flags);
   command.add_option("--report", flags.report, "Where to write each op's place and reason")
       ->type_name("FILE.json");
@@ -142,7 +146,8 @@ void AddTransformFlags(CLI::App& command, Flags& flags) {
       .add_option("--out-weights", flags.out_weights,
                   "Let the service hold the offloaded weights, and write an init net of the rest")
       ->type_name("INIT_NET")
-      ->needs("--weights");
+      ->needs("--weights")
+      ->needs("--out");
   AddAdjustBatchFlag(command, flags);
   command.add_flag("--keep-edge-ops", flags.keep_edge_ops,
                    "Return the net with its Declare and Export ops");
@@ -162,7 +167,7 @@ void AddLinkFlags(CLI::App& command, Flags& flags) {
       "An ONNX model, a thin one, a folder of them, or a Caffe2 predict net");
   const CLI::Option* model =
       command.add_option("--model", flags.model, "In place of NET: a model that was transformed")
-          ->type_name("ID")
+          ->type_name("ID[@REVISION]")
           ->check(Utf8());
   AddOutFlag(command, flags, "OUT", "Where to write the model, .onnx, or the folder");
   AddRecipeFlag(command, flags);
@@ -283,7 +288,8 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
                               "model.onnx --max-batch 32 --max-seq 256 --html model.html"),
                   flags);
   AddTransformFlags(
-      add_for_net("transform", Transform, "Put Onnxifi ops in place of what a backend can run",
+      add_for_net("transform", Transform,
+                  "Deploy a model, and write a thin one that has Onnxifi ops for its partitions",
                   "model.onnx -o thin.onnx --max-batch 32 --max-seq 256"),
       flags);
   AddVerifyFlags(
@@ -301,19 +307,33 @@ void AddCommands(CLI::App& app, Flags& flags, Command& chosen) {
                          "predict_net.pb --weights init_net.pb --spec spec.json -o plain.onnx"),
              flags, "MODEL.onnx", "Where to write the model");
 
+  const auto add_for_model = [&](const std::string& argument, const std::string& help,
+                                 const auto&... arguments) -> auto& {
+    CLI::App& command = add(arguments...);
+    command.add_option(argument, flags.model_id, help)->type_name("")->required()->check(Utf8());
+    AddServerFlag(command, flags);
+    return command;
+  };
+  CLI::App& models =
+      add_for_model("MODEL_ID", "Only this model", "models", Models,
+                    "List the models and their revisions", "ranker --server 127.0.0.1:7450");
+  models.get_option("MODEL_ID")->required(false);
+  models.add_flag("--json", flags.json, "Print JSON");
+  add_for_model("MODEL_ID", "ID@REVISION, or ID for its newest revision", "promote", Promote,
+                "Make a revision the live one", "ranker@3 --server 127.0.0.1:7450")
+      .add_flag("--json", flags.json, "Print JSON");
+  add_for_model("MODEL_ID", "As 'kerf models' lists it", "rollback", Rollback,
+                "Go back to the revision that was live before", "ranker --server 127.0.0.1:7450")
+      .add_flag("--json", flags.json, "Print JSON");
+
   CLI::App& graphs =
       add("graphs", Graphs, "List the cached graphs and their names", "--server 127.0.0.1:7450");
   AddServerFlag(graphs, flags);
   graphs.add_flag("--json", flags.json, "Print JSON");
 
-  CLI::App& remove =
-      add("delete", Delete, "Remove a model's versions, and the files that only they need",
-          "ranker-v1 --server 127.0.0.1:7450");
-  remove.add_option("MODEL_ID", flags.model_id, "As 'kerf graphs' lists it, without the position")
-      ->type_name("")
-      ->required()
-      ->check(Utf8());
-  AddServerFlag(remove, flags);
+  add_for_model("MODEL_ID", "ID for all of a model, or ID@REVISION", "delete", Delete,
+                "Remove a model or one revision, and the files that only it needs",
+                "ranker-v1 --server 127.0.0.1:7450");
 
   CLI::App& collect = add("gc", CollectGarbage, "Remove the files that no version needs",
                           "--server 127.0.0.1:7450");

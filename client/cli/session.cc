@@ -43,6 +43,12 @@ absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
   return std::shared_ptr<const Client>(embedded, embedded->client.get());
 }
 
+absl::Status ExplainIfTooOld(const absl::Status& error, const Client& client,
+                             std::string_view purpose) {
+  if (!absl::IsUnimplemented(error) || !error.message().empty()) return error;
+  return Unsupported("kerfd at %s is too old %s; upgrade it", Printable(client.address()), purpose);
+}
+
 absl::StatusOr<v1::ListBackendsResponse> ListTunableBackends(const Client& client) {
   KERF_ASSIGN_OR_RETURN(v1::ListBackendsResponse listing, client.ListBackends());
   if (!listing.cpu().empty()) return listing;

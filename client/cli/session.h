@@ -16,6 +16,16 @@ namespace kerf::cli {
 absl::StatusOr<std::shared_ptr<const Client>> OpenClient(const Flags& flags,
                                                          const std::filesystem::path& folder = {});
 
+// Explains the bare UNIMPLEMENTED of a server that lacks a call. `purpose` is such as "to link
+// from".
+absl::Status ExplainIfTooOld(const absl::Status& error, const Client& client,
+                             std::string_view purpose);
+template <typename Response>
+absl::StatusOr<Response> UnlessTooOld(absl::StatusOr<Response> response, const Client& client,
+                                      std::string_view purpose) {
+  return response.ok() ? std::move(response) : ExplainIfTooOld(response.status(), client, purpose);
+}
+
 // Fails for a server that would ignore a request's tunings.
 absl::StatusOr<v1::ListBackendsResponse> ListTunableBackends(const Client& client);
 

@@ -8,6 +8,8 @@
 #include "client/cli/net_file.h"
 #include "client/cli/output.h"
 #include "client/cli/overwrite.h"
+#include "client/cli/revision_name.h"
+#include "client/cli/thin_net.h"
 #include "client/cli/uncompilable.h"
 #include "core/caffe2/init_net.h"
 #include "server/embedded.h"
@@ -55,7 +57,26 @@ void PrintSummary(const Flags& flags, const v1::Report& report) {
       std::cout << "  partition " << partition.position() << " is tuned to "
                 << Printable(partition.precision()) << '\n';
   }
-  PrintHostOps(report);
+  if (!flags.out.empty()) PrintHostOps(report);
+}
+
+absl::Status PrintRevision(const Flags& flags, const Client& client, const Deployed& deployed) {
+  const v1::Report& report = deployed.response.report();
+  if (report.revision() == 0) return absl::OkStatus();
+  std::string state = deployed.is_pending ? "pending" : "live";
+  // What is staged may equal a revision that is live, or was.
+  if (flags.stage) {
+    KERF_ASSIGN_OR_RETURN(const v1::ListModelsResponse listing,
+                          ListModels(client, report.model_id()));
+    for (const auto& model : listing.models()) {
+      for (const auto& revision : model.revisions()) {
+        if (revision.number() == report.revision())
+          state = revision.live() ? "live" : revision.state();
+      }
+    }
+  }
+  std::cout << "  revision " << report.revision() << " is " << Printable(state) << '\n';
+  return absl::OkStatus();
 }
 
 absl::Status PrintHeldWeights(const Flags& flags, const v1::Report& report, const Upload& upload) {
@@ -73,6 +94,7 @@ absl::Status PrintHeldWeights(const Flags& flags, const v1::Report& report, cons
 absl::Status CheckOutputNames(const Flags& flags) {
   const bool onnx = IsOnnxPath(flags.net);
   if (!onnx) KERF_RETURN_IF_ERROR(EncodingOf(flags.net).status());
+  if (flags.out.empty()) return absl::OkStatus();
   if (onnx != IsOnnxPath(flags.out)) {
     return Invalid("cannot write %s: %s", Quote(flags.out.string()),
                    onnx ? "a thin ONNX model must be named .onnx"
@@ -125,29 +147,56 @@ absl::StatusOr<Deployed> DeployAllThatCompiles(const Flags& flags, const Job& jo
   return deployed;
 }
 
+absl::StatusOr<Job> ReadSource(const Flags& flags) {
+  KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
+  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
+  if (!PayloadsOf(job).empty()) {
+    return Invalid(
+        "%s is a thin model already; transform its source. 'kerf explain' says whether a server "
+        "can run it",
+        Quote(flags.net.string()));
+  }
+  v1::TransformRequest& request = job.request;
+  request.set_stage(flags.stage);
+  request.set_by_name(flags.out.empty());
+  request.set_hold_weights(request.hold_weights() || request.by_name());
+  request.set_finish_explicitly(job.onnx || request.hold_weights());
+  if (flags.stage && flags.server.empty() && !request.finish_explicitly())
+    return Invalid(
+        "without a server, only a net whose weights the store holds gets a revision; add "
+        "--out-weights");
+  return job;
+}
+
+absl::StatusOr<std::vector<OutputFile>> FilesFor(const Flags& flags, const Job& job,
+                                                 const v1::TransformResponse& response) {
+  if (flags.out.empty()) return std::vector<OutputFile>();
+  return job.onnx ? job.onnx->FilesFor(response.onnx_model(), flags.out)
+                  : Caffe2Files(flags, response.caffe2_net(), job.init_net);
+}
+
 }  // namespace
 
 absl::Status Transform(const Flags& flags) {
-  KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
-  KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
+  KERF_ASSIGN_OR_RETURN(const Job job, ReadSource(flags));
   KERF_RETURN_IF_ERROR(WriteDumps(flags, {}));  // Its folder may be the others' too.
   // A name moves before the files are written, so it must not move for files that cannot be.
   for (const std::filesystem::path& path : {flags.out, flags.out_weights, flags.report}) {
     if (!path.empty()) KERF_RETURN_IF_ERROR(CheckWritable(path));
   }
-  job.request.set_finish_explicitly(job.onnx || job.request.hold_weights());
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
+  // A server without revisions would ignore both.
+  if (job.request.stage() || job.request.by_name())
+    KERF_RETURN_IF_ERROR(ListModels(*client, "-").status());
   std::vector<OutputFile> files;
   const Prepare prepare = [&](const v1::TransformResponse& response) {
-    KERF_ASSIGN_OR_RETURN(files, job.onnx
-                                     ? job.onnx->FilesFor(response.onnx_model(), flags.out)
-                                     : Caffe2Files(flags, response.caffe2_net(), job.init_net));
+    KERF_ASSIGN_OR_RETURN(files, FilesFor(flags, job, response));
     std::vector<std::filesystem::path> paths = PathsOf(files);
     if (!flags.report.empty()) paths.push_back(flags.report);
     return RefuseOverwrite(paths, job.input_files);
   };
   absl::StatusOr<Deployed> deployed = Deploy(flags, job, *client, job.request, prepare);
-  if (reason::Of(deployed.status()) == reason::kCompileFailed)
+  if (reason::Of(deployed.status()) == reason::kCompileFailed && !job.request.by_name())
     deployed = DeployAllThatCompiles(flags, job, *client, prepare, deployed.status());
   KERF_RETURN_IF_ERROR(deployed.status());
   const v1::TransformResponse& response = deployed->response;
@@ -157,13 +206,14 @@ absl::Status Transform(const Flags& flags) {
     KERF_ASSIGN_OR_RETURN(files.emplace_back(flags.report).contents, ToJson(response.report()));
   }
   KERF_RETURN_IF_ERROR(WriteFiles(files));
-  if (job.request.finish_explicitly() && response.report().partitions_size() > 0) {
+  if (job.request.finish_explicitly() &&
+      (response.report().partitions_size() > 0 || response.report().revision() > 0)) {
     if (const absl::Status sent = UploadHostWeights(*client, job, response.report()); !sent.ok())
       PrintWarning(absl::StrCat("'kerf link --model' will lack some weights: ", sent.message()));
   }
   PrintWarnings(response.report());
   PrintSummary(flags, response.report());
-  return absl::OkStatus();
+  return PrintRevision(flags, *client, *deployed);
 }
 
 }  // namespace kerf::cli

@@ -1,8 +1,9 @@
-// libkerf_python.so: runs a cached graph by name, for the Python package. kerf/_native.py mirrors
-// these declarations.
+// libkerf_python.so: runs a model or a partition by name, for the Python package. kerf/_native.py
+// mirrors these declarations.
 
 #include <atomic>
 
+#include "base/string_ops.h"
 #include "base/text.h"
 #include "client/transport/messages.h"
 #include "client/transport/pool.h"
@@ -28,18 +29,24 @@ using Handle = std::atomic<std::shared_ptr<Connection>>;
 
 namespace {
 
-TensorView ViewOf(const Array& array) {
+// The dtype of an array of strings, which the package has packed as the protocol does.
+constexpr std::string_view kStrings = "object";
+
+WireTensor ViewOf(const Array& array) {
+  const std::span dims(array.dims, array.rank);
+  if (array.dtype == kStrings)
+    return {array.name, string_ops::kDatatype, dims, {array.data, array.size}};
   const std::optional<DType> dtype = DTypeNamed(array.dtype);
   if (!dtype || Info(*dtype).inference_name.empty()) {
     throw std::invalid_argument("input " + Quote(array.name) + " is " + array.dtype +
                                 ", which a run cannot carry");
   }
-  return {array.name, *dtype, {array.dims, array.rank}, {array.data, array.size}};
+  return {array.name, Info(*dtype).inference_name, dims, {array.data, array.size}};
 }
 
 void Run(Handle& handle, const Settings& settings, const ModelVersion& model,
          std::span<const Array> arrays, OnOutput on_output) {
-  std::vector<TensorView> inputs;
+  std::vector<WireTensor> inputs;
   for (const Array& array : arrays) inputs.push_back(ViewOf(array));
   const std::string affinity = PercentEncode(model.name.substr(0, model.name.rfind(':')));
   std::string response;
@@ -50,13 +57,14 @@ void Run(Handle& handle, const Settings& settings, const ModelVersion& model,
         const std::shared_ptr<Connection> connection = SharedConnection(settings, deadline);
         handle.store(connection);
         Call call(connection, "/inference.GRPCInferenceService/ModelInfer", affinity);
-        call.Send(EncodeInfer(model, inputs), /*last=*/true);
+        call.Send(EncodeWireInfer(model, inputs), /*last=*/true);
         response = call.Finish(deadline);
       },
       deadline);
-  DecodeInfer(response, [&](const TensorView& output) {
+  DecodeWireInfer(response, [&](const WireTensor& output) {
+    const std::optional<DType> numbers = DTypeFromInferenceName(output.datatype);
     const std::string name(output.name);
-    const std::string dtype(Info(output.dtype).name);
+    const std::string dtype(numbers ? Info(*numbers).name : kStrings);
     const Array array{name.c_str(),       dtype.c_str(),       output.dims.data(),
                       output.dims.size(), output.bytes.data(), output.bytes.size()};
     on_output(&array);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "base/string_ops.h"
 #include "client/transport/rpc_error.h"
 #include "inference/inference.upb.h"
 #include "kerf/payload/v1/payload.upb.h"
@@ -57,6 +58,14 @@ auto Repeated(Getter get, const Message* message) {
   size_t size = 0;
   const auto* items = get(message, &size);
   return std::span(items, size);
+}
+
+bool FillsItsShape(const WireTensor& tensor) {
+  if (const std::optional<DType> dtype = DTypeFromInferenceName(tensor.datatype))
+    return ByteSize(*dtype, tensor.dims) == std::ssize(tensor.bytes);
+  const std::optional<int64_t> count = string_ops::CountElements(tensor.bytes);
+  return tensor.datatype == string_ops::kDatatype && count &&
+         count == ByteSize(DType::kUInt8, tensor.dims);
 }
 
 }  // namespace
@@ -126,43 +135,57 @@ ModelVersion DecodeAcquire(std::string_view response) {
   return model;
 }
 
-Outgoing EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs) {
+Outgoing EncodeWireInfer(const ModelVersion& model, std::span<const WireTensor> inputs) {
   upb::Arena arena;
   auto* request = Allocated(inference_ModelInferRequest_new(arena.ptr()));
   inference_ModelInferRequest_set_model_name(request, Borrow(model.name));
   inference_ModelInferRequest_set_model_version(request, Borrow(model.version));
-  for (const TensorView& tensor : inputs) {
+  for (const WireTensor& tensor : inputs) {
     auto* input = Allocated(inference_ModelInferRequest_add_inputs(request, arena.ptr()));
     inference_ModelInferRequest_InferInputTensor_set_name(input, Borrow(tensor.name));
-    inference_ModelInferRequest_InferInputTensor_set_datatype(
-        input, Borrow(Info(tensor.dtype).inference_name));
+    inference_ModelInferRequest_InferInputTensor_set_datatype(input, Borrow(tensor.datatype));
     for (const int64_t dim : tensor.dims) {
       Allocated(inference_ModelInferRequest_InferInputTensor_add_shape(input, dim, arena.ptr()));
     }
   }
   Outgoing message(Serialize(inference_ModelInferRequest_serialize, request, arena));
-  for (const TensorView& tensor : inputs)
+  for (const WireTensor& tensor : inputs)
     message.BorrowAsField(kRawInputContentsField, tensor.bytes);
   return message;
 }
 
-void DecodeInfer(std::string_view response, const std::function<void(const TensorView&)>& sink) {
+void DecodeWireInfer(std::string_view response,
+                     const std::function<void(const WireTensor&)>& sink) {
   upb::Arena arena;
   const auto* message = Parse(inference_ModelInferResponse_parse_ex, response, arena);
   const auto outputs = Repeated(inference_ModelInferResponse_outputs, message);
   const auto contents = Repeated(inference_ModelInferResponse_raw_output_contents, message);
   RequireWellFormed(outputs.size() == contents.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::optional<DType> dtype = DTypeFromInferenceName(
-        View(inference_ModelInferResponse_InferOutputTensor_datatype(outputs[i])));
-    const TensorView output{
+    const WireTensor output{
         View(inference_ModelInferResponse_InferOutputTensor_name(outputs[i])),
-        dtype.value_or(DType::kUInt8),
+        View(inference_ModelInferResponse_InferOutputTensor_datatype(outputs[i])),
         Repeated(inference_ModelInferResponse_InferOutputTensor_shape, outputs[i]),
         View(contents[i])};
-    RequireWellFormed(dtype && ByteSize(output.dtype, output.dims) == std::ssize(output.bytes));
+    RequireWellFormed(FillsItsShape(output));
     sink(output);
   }
+}
+
+Outgoing EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs) {
+  std::vector<WireTensor> tensors;
+  tensors.reserve(inputs.size());
+  for (const TensorView& input : inputs)
+    tensors.push_back({input.name, Info(input.dtype).inference_name, input.dims, input.bytes});
+  return EncodeWireInfer(model, tensors);
+}
+
+void DecodeInfer(std::string_view response, const std::function<void(const TensorView&)>& sink) {
+  DecodeWireInfer(response, [&](const WireTensor& output) {
+    const std::optional<DType> dtype = DTypeFromInferenceName(output.datatype);
+    RequireWellFormed(dtype.has_value());
+    sink({output.name, dtype.value_or(DType::kUInt8), output.dims, output.bytes});
+  });
 }
 
 }  // namespace kerf::transport

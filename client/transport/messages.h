@@ -40,6 +40,18 @@ Outgoing EncodeUploadPiece(const HashedWeight& weight, size_t offset, size_t siz
 std::string EncodeAcquire(std::string_view payload, std::span<const HashedWeight> weights);
 ModelVersion DecodeAcquire(std::string_view response);
 
+// A tensor as the protocol has it, which may hold strings.
+struct WireTensor {
+  std::string_view name;
+  std::string_view datatype;
+  std::span<const int64_t> dims;
+  std::string_view bytes;
+};
+
+Outgoing EncodeWireInfer(const ModelVersion& model, std::span<const WireTensor> inputs);
+void DecodeWireInfer(std::string_view response, const std::function<void(const WireTensor&)>& sink);
+
+// The same for tensors of numbers.
 Outgoing EncodeInfer(const ModelVersion& model, std::span<const TensorView> inputs);
 void DecodeInfer(std::string_view response, const std::function<void(const TensorView&)>& sink);
 

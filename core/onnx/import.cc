@@ -18,9 +18,6 @@
 namespace kerf {
 namespace {
 
-// Before this version every initializer had to be an input too, and none could be overridden.
-constexpr int kFirstIrWithOverrides = 4;
-
 absl::flat_hash_set<std::string_view> InitializerNames(const onnx::GraphProto& graph) {
   absl::flat_hash_set<std::string_view> names;
   for (const auto& tensor : graph.initializer()) names.insert(tensor.name());

@@ -14,6 +14,9 @@ class ModelProto;
 
 namespace kerf {
 
+// Before this version every initializer had to be an input too, and none could be overridden.
+inline constexpr int kFirstIrWithOverrides = 4;
+
 // What the later steps need to know of an import.
 struct OnnxImport {
   // By node: its index among the model's nodes.

@@ -82,13 +82,13 @@ class OnnxSource final : public Source {
       for (Partition& partition : plan.partitions)
         DeclareInputs(analysis.graph, believed, partition);
     }
-    NamePool names = NamesIn(model_.graph());
+    if (!names_) names_ = NamesIn(model_.graph());
     for (Partition& partition : plan.partitions) {
       const BackendTraits& traits = backends_[partition.backend]->traits();
       if (traits.returns_shapes && !traits.fixed_shapes)
         PassOnClaims(analysis.graph, import_.claims, partition);
       Graph& graph = partition.lowered.graph;
-      partition.held_attributes = HoldAttributes(graph, names);
+      partition.held_attributes = HoldAttributes(graph, *names_);
       if (partition.held_attributes.empty()) continue;
       for (const auto& [name, bytes] : partition.held_attributes)
         analysis.digests.Add(name, Digest::Of(bytes));
@@ -157,6 +157,8 @@ class OnnxSource final : public Source {
   std::optional<onnx::ModelProto> unadapted_;
   const TransformOptions& options_;
   OnnxImport import_;
+  // For the weights that stand for attributes, in all plans.
+  std::optional<NamePool> names_;
   std::span<const Backend* const> backends_;
 };
 

@@ -5,13 +5,13 @@ services:
   kerfd:
     build: ../..
     image: kerf
-    command: [--insecure]
+    command: [--insecure, --rest, "0.0.0.0:7452"]
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
     restart: unless-stopped
     stop_grace_period: 45s
-    ports: ["127.0.0.1:7450:7450"]
+    ports: ["127.0.0.1:7450:7450", "127.0.0.1:7452:7452"]
     volumes: ["store:/var/lib/kerf"]
 
   # As an init container does: docker compose run --rm link MODEL_ID

@@ -134,6 +134,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::filesystem:
   KERF_OVERRIDE(config, file, sync_seconds);
   KERF_OVERRIDE(config, file, quarantine_seconds);
   KERF_OVERRIDE(config, file, batching);
+  KERF_OVERRIDE(config, file, model_metrics);
   const bool finds_openvino = file.backends().empty() && HasOpenVino();
   if (file.backends().empty()) file.add_backends()->set_name("ort");
   if (finds_openvino) file.add_backends()->set_name(kOpenVino);

@@ -58,6 +58,8 @@ struct Config {
   int64_t quarantine_seconds = 30;
   bool log_runs = false;
   bool batching = true;
+  // How many models get metrics of their own.
+  int64_t model_metrics = 0;
 
   // What it was parsed from.
   std::string text;

@@ -9,7 +9,9 @@
 
 #include <array>
 #include <span>
+#include <utility>
 
+#include "base/mutex.h"
 #include "server/common/process_usage.h"
 
 namespace kerf {
@@ -20,10 +22,31 @@ using prometheus::Gauge;
 using prometheus::Histogram;
 using Values = std::span<const std::string_view>;
 
-constexpr auto kMethods = std::to_array<std::string_view>(
-    {"Transform", "FinishTransform", "FindMissingWeights", "UploadWeights", "AcquireGraph",
-     "ListGraphs", "ListBackends", "Link", "FetchFile", "DeleteModel", "CollectGarbage",
-     "ServerLive", "ServerReady", "ServerMetadata", "ModelReady", "ModelMetadata", "ModelInfer"});
+constexpr auto kMethods = std::to_array<std::string_view>({"Transform",
+                                                           "FinishTransform",
+                                                           "FindMissingWeights",
+                                                           "UploadWeights",
+                                                           "AcquireGraph",
+                                                           "ListGraphs",
+                                                           "ListBackends",
+                                                           "Link",
+                                                           "FetchFile",
+                                                           "DeleteModel",
+                                                           "CollectGarbage",
+                                                           "ServerLive",
+                                                           "ServerReady",
+                                                           "ServerMetadata",
+                                                           "ModelReady",
+                                                           "ModelMetadata",
+                                                           "ModelInfer",
+                                                           "ModelConfig",
+                                                           "ModelStatistics",
+                                                           "RepositoryIndex",
+                                                           "CheckPartitions",
+                                                           "ListModels",
+                                                           "Promote",
+                                                           "Rollback",
+                                                           "DeleteRevision"});
 constexpr auto kPasses =
     std::to_array<std::string_view>({"import", "shapes", "place", "cut", "label", "export"});
 constexpr auto kQueues = std::to_array<std::string_view>({"runs", "transforms", "compiles"});
@@ -65,7 +88,6 @@ class Exporter {
 
   std::string Render() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
 
- private:
   template <typename T>
   static T& Add(prometheus::Family<T>& family, const prometheus::Labels& labels) {
     return family.Add(labels);
@@ -76,7 +98,57 @@ class Exporter {
                                             0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600});
   }
 
+ private:
   prometheus::Registry registry_;
+};
+
+// Models past the limit share the series whose labels are empty. Thread-safe.
+class ModelSeries {
+ public:
+  ModelSeries(Exporter& exporter, int64_t most_models)
+      : most_models_(most_models),
+        times_(exporter.Family<Histogram>(
+            "kerf_model_call_duration_seconds",
+            "Time of a model's runs that have succeeded, as callers see it.")),
+        failures_(exporter.Family<Counter>("kerf_model_failures_total",
+                                           "A model's runs that have failed.")) {}
+
+  void Count(const std::string& tenant, const std::string& model_id, bool succeeded,
+             double seconds) {
+    if (most_models_ == 0) return;
+    Key key(tenant, model_id);
+    const MutexLock lock(mutex_);
+    if (!models_.contains(key) &&
+        std::cmp_greater_equal(models_.size() - models_.count(Key()), most_models_))
+      key = {};
+    const auto [model, is_new] = models_.try_emplace(key);
+    if (is_new) {
+      const prometheus::Labels labels = {{"tenant", key.first}, {"model", key.second}};
+      model->second = {&Exporter::Add(times_, labels), &failures_.Add(labels)};
+    }
+    succeeded ? model->second.time->Observe(seconds) : model->second.failures->Increment();
+  }
+
+  void Forget(const std::string& tenant, const std::string& model_id) {
+    const MutexLock lock(mutex_);
+    const auto model = models_.extract({tenant, model_id});
+    if (!model) return;
+    times_.Remove(model.mapped().time);
+    failures_.Remove(model.mapped().failures);
+  }
+
+ private:
+  using Key = std::pair<std::string, std::string>;
+  struct OfModel {
+    Histogram* time = nullptr;
+    Counter* failures = nullptr;
+  };
+
+  const int64_t most_models_;
+  prometheus::Family<Histogram>& times_;
+  prometheus::Family<Counter>& failures_;
+  Mutex mutex_;
+  std::map<Key, OfModel> models_ KERF_GUARDED_BY(mutex_);
 };
 
 void Set(Gauge& gauge, int64_t value) { gauge.Set(static_cast<double>(value)); }
@@ -87,7 +159,7 @@ void Advance(Counter& counter, double total) { counter.Increment(total - counter
 }  // namespace
 
 struct Metrics::Series : Exporter {
-  Series() {
+  explicit Series(int64_t most_models) : models(*this, most_models) {
     Family<Gauge>("kerf_build_info", "Always 1.").Add({{"version", KERF_VERSION}}).Set(1);
     One<Gauge>("process_start_time_seconds", "When the process started.").SetToCurrentTime();
     auto& family = Family<Counter>("kerf_calls_total", "Calls that have been answered.");
@@ -100,6 +172,7 @@ struct Metrics::Series : Exporter {
     }
   }
 
+  ModelSeries models;
   prometheus::Family<Gauge>& backends = Family<Gauge>("kerf_backend_info", "Always 1.");
   Counter& cpu_time = One<Counter>("process_cpu_seconds_total", "CPU time, without the workers'.");
   Gauge& process_memory = One<Gauge>("process_resident_memory_bytes", "Memory of the process.");
@@ -164,7 +237,7 @@ struct Metrics::Series : Exporter {
                                            "Bytes of objects sent or received.");
 };
 
-Metrics::Metrics() : series_(std::make_unique<Series>()) {}
+Metrics::Metrics(int64_t most_models) : series_(std::make_unique<Series>(most_models)) {}
 Metrics::~Metrics() = default;
 
 std::string_view Metrics::SourceName(std::optional<Tier> found_in) {
@@ -178,6 +251,15 @@ void Metrics::NoteBackend(const std::string& name, const std::string& version) {
 void Metrics::CountCall(std::string_view method, absl::StatusCode code, double seconds) {
   series_->calls.at(method).at(static_cast<size_t>(code))->Increment();
   series_->call_time.at(method)->Observe(seconds);
+}
+
+void Metrics::CountModelCall(const std::string& tenant, const std::string& model_id, bool succeeded,
+                             double seconds) {
+  series_->models.Count(tenant, model_id, succeeded, seconds);
+}
+
+void Metrics::ForgetModel(const std::string& tenant, const std::string& model_id) {
+  series_->models.Forget(tenant, model_id);
 }
 
 void Metrics::ObservePass(std::string_view pass, double seconds) {

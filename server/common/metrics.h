@@ -14,8 +14,8 @@ namespace kerf {
 // The places in which a graph is looked for, in order.
 enum class Tier : uint8_t { kMemory, kDisk, kBucket };
 
-// All of kerfd's metrics: see docs/operations.md. Each series exists from the start, so a label's
-// value must be one of those listed in metrics.cc. Thread-safe.
+// All of kerfd's metrics: see docs/operations.md. Each series but a model's exists from the start,
+// so a label's value must be one of those listed in metrics.cc. Thread-safe.
 class Metrics {
  public:
   // What is read when the metrics are.
@@ -35,7 +35,8 @@ class Metrics {
     std::map<std::string_view, int64_t> waiting;  // By queue.
   };
 
-  Metrics();
+  // The first `most_models` that are called get series of their own.
+  explicit Metrics(int64_t most_models = 0);
   ~Metrics();
 
   // Where a graph came from.
@@ -44,6 +45,10 @@ class Metrics {
   void NoteBackend(const std::string& name, const std::string& version);
 
   void CountCall(std::string_view method, absl::StatusCode code, double seconds);
+  void CountModelCall(const std::string& tenant, const std::string& model_id, bool succeeded,
+                      double seconds);
+  // Frees its place for another.
+  void ForgetModel(const std::string& tenant, const std::string& model_id);
   void ObservePass(std::string_view pass, double seconds);
   void ObserveRun(double seconds, size_t requests);
   void CountBatchSplit();

@@ -1,11 +1,13 @@
 #include "server/compile/compiler.h"
 
+#include "absl/strings/str_cat.h"
 #include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "kerf/worker/v1/worker.pb.h"
 #include "server/common/log.h"
 #include "server/store/artifacts.h"
+#include "server/tracing/span.h"
 
 namespace kerf {
 namespace {
@@ -28,6 +30,7 @@ bool IsTheServersOwn(const absl::Status& failure) {
 }
 
 std::string_view HowToUpload(const ParsedPayload& source, const std::string& weight) {
+  if (source.name.is_whole()) return "run 'kerf transform' on its source without -o";
   if (!source.held.contains(weight)) return "create the net again in its host";
   return source.from_onnx
              ? "run 'kerf transform MODEL.onnx -o FILE.onnx' against this server"
@@ -79,6 +82,11 @@ absl::StatusOr<std::vector<BackendInfo>> DescribeBackends(const Config& config, 
                         {response->precisions().begin(), response->precisions().end()}});
   }
   return backends;
+}
+
+absl::StatusOr<Semaphore::Permit> Compiler::TakeTurn(const std::string& tenant,
+                                                     const Cancelled& cancelled) {
+  return tracing::Traced("queue", [&] { return compiles_.Acquire(tenant, cancelled); });
 }
 
 absl::Status Compiler::Obtain(const Job& job) {
@@ -201,7 +209,7 @@ absl::Status Compiler::LoadArtifact(const Job& job, Manifest& manifest, uint64_t
     files.mapped[part.digest.hex()] = part.bytes;
   }
   if (!manifest.private_bytes) {
-    KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, compiles_.Acquire(job.tenant, Stopping()));
+    KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, TakeTurn(job.tenant, Stopping()));
     KERF_ASSIGN_OR_RETURN(const Response measured, pool_.Call(request));
     manifest.private_bytes = measured.private_bytes();
   }
@@ -229,8 +237,11 @@ absl::Status Compiler::WithWeights(const Job& job,
     if (!file.ok() || file->bytes != graph.source->signature.weights[i].type.MaxBytes())
       KERF_RETURN_IF_ERROR(CheckWeights(graph, job.store));
   }
-  KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, compiles_.Acquire(job.tenant, Stopping()));
-  absl::Status outcome = compile(source);
+  KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, TakeTurn(job.tenant, Stopping()));
+  absl::Status outcome = tracing::Traced("compile", [&] {
+    tracing::Span::Current().Set("kerf.graph", job.executable.fingerprint.Short());
+    return compile(source);
+  });
   if (IsTheServersOwn(outcome)) return outcome;
   // Afterwards, so that the check also covers damage during the compile.
   KERF_RETURN_IF_ERROR(CheckWeights(graph, job.store));
@@ -252,13 +263,15 @@ absl::Status Compiler::Explain(const Executable& executable, const absl::Status&
   }
   if (code != absl::StatusCode::kDeadlineExceeded && code != absl::StatusCode::kResourceExhausted)
     code = absl::StatusCode::kInternal;
-  const absl::Status error = Error(
-      code,
-      "backend %s cannot compile model %s: %s; to keep those ops on the host, transform "
-      "the net with --block %s",
-      Quote(executable.backend.name), Quote(source.name.ToString()), cause,
-      source.ops.size() <= kMostListedBytes ? Printable(source.ops)
-                                            : "and the positions that 'kerf explain --json' lists");
+  if (!source.name.is_whole()) {
+    absl::StrAppend(&cause, "; to keep those ops on the host, transform the net with --block ",
+                    source.ops.size() <= kMostListedBytes
+                        ? Printable(source.ops)
+                        : "and the positions that 'kerf explain --json' lists");
+  }
+  const absl::Status error =
+      Error(code, "backend %s cannot compile model %s: %s", Quote(executable.backend.name),
+            Quote(source.name.ToString()), cause);
   const bool would_again = absl::IsInternal(error) && !absl::IsUnavailable(failure);
   return would_again ? reason::With(reason::kCompileFailed, error) : error;
 }

@@ -46,11 +46,8 @@ class Compiler {
   // For a process that runs nothing: leaves the artifact in the store, and does not call job.load.
   absl::Status Precompile(const Job& job);
 
-  // For a compile of another kind, which counts against the same limit.
-  absl::StatusOr<Semaphore::Permit> TakeTurn(const std::string& tenant,
-                                             const Cancelled& cancelled) {
-    return compiles_.Acquire(tenant, cancelled);
-  }
+  // Also for a compile of another kind, which counts against the same limit.
+  absl::StatusOr<Semaphore::Permit> TakeTurn(const std::string& tenant, const Cancelled& cancelled);
 
   int64_t waiting() const { return compiles_.waiting(); }
 

@@ -33,6 +33,7 @@ History::History(Records records) : records_(std::move(records)) {
     return std::tuple(record->time, record->state == State::kReady, record->file.path);
   });
   for (const auto& record : records_) Add(*record);
+  revisions_ = Revisions(records_);
 }
 
 void History::Add(const Record& record) {
@@ -48,19 +49,18 @@ void History::Add(const Record& record) {
     if (record.is_unready()) continue;
     const int position = entry.source->name.position;
     Name& name = names_[position];
-    if (record.state == State::kReady)
-      std::tie(name.newest, name.newest_entry) = std::pair(&record, &entry);
+    const bool moves_name = record.state == State::kReady && !record.stamp.staged;
+    if (moves_name) std::tie(name.newest, name.newest_entry) = std::pair(&record, &entry);
     if (!entry.version) continue;
     const std::string& id = entry.version->current_id;
     aliases_[{position, entry.version->id}] = aliases_[{position, id}] = id;
     const auto known = WithId(name.versions, id);
-    const auto acquired = WithId(name.acquired, id);
-    if (record.state == State::kAcquired) {
-      if (known == name.versions.end() && acquired == name.acquired.end())
-        name.acquired.push_back(entry);
+    const auto unnamed = WithId(name.by_id, id);
+    if (!moves_name) {
+      if (known == name.versions.end() && unnamed == name.by_id.end()) name.by_id.push_back(entry);
       continue;
     }
-    if (acquired != name.acquired.end()) name.acquired.erase(acquired);
+    if (unnamed != name.by_id.end()) name.by_id.erase(unnamed);
     Record::Entry latest = entry;
     if (known != name.versions.end()) {
       if (known->version->id != entry.version->id) latest.version = known->version;
@@ -95,13 +95,17 @@ std::shared_ptr<const Version> History::Find(int position, std::string_view id) 
   const auto alias = aliases_.find({position, std::string(id)});
   if (alias == aliases_.end()) return nullptr;
   const auto ready = WithId(name.versions, alias->second);
-  return (ready != name.versions.end() ? ready : WithId(name.acquired, alias->second))->version;
+  return (ready != name.versions.end() ? ready : WithId(name.by_id, alias->second))->version;
 }
 
 absl::Status History::WhyNotFound(const GraphName& name, std::string_view id) const {
   std::string problem = "is not known; 'kerf graphs' lists the names";
   if (NameAt(name.position).newest != nullptr)
     problem = "has no weights yet; they arrive when a host loads the net";
+  for (const auto& record : records_) {
+    if (record->stamp.staged && HasPosition(*record, name.position))
+      problem = "is only in a staged revision; name its version, or promote it";
+  }
   for (const Record* record : unready_) {
     if (!HasPosition(*record, name.position)) continue;
     problem = record->state == State::kFailed
@@ -166,7 +170,9 @@ bool History::IsNewest(const Record& record) const {
 }
 
 bool History::IsSuperseded(const Record& record) const {
-  if (record.state == State::kDeleted || !record.has_all_entries) return false;
+  if (record.state == State::kDeleted || !record.has_all_entries || revisions_.Protects(record))
+    return false;
+  if (record.state == State::kReady && record.stamp.staged) return true;
   if (record.state == State::kAcquired || record.state == State::kFailed) return true;
   return std::ranges::all_of(record.entries, [&](const Record::Entry& entry) {
     const Name& name = NameAt(entry.source->name.position);

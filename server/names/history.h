@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/names/record.h"
+#include "server/names/revisions.h"
 
 namespace kerf {
 
@@ -18,8 +19,9 @@ class History {
   struct Name {
     // The ready ones, each once. The latest is last.
     std::vector<Record::Entry> versions;
-    // Those that only an acquire has brought.
-    std::vector<Record::Entry> acquired;
+    // Those that run only by their ids, since only an acquire or a staged revision has brought
+    // them.
+    std::vector<Record::Entry> by_id;
     // The last ready record that has the name, if any, and its entry.
     const Record* newest = nullptr;
     const Record::Entry* newest_entry = nullptr;
@@ -27,11 +29,14 @@ class History {
 
   explicit History(Records records = {});
 
+  // It must have records.
+  const std::string& model_id() const { return records_.front()->model_id; }
   // The oldest is first.
   const Records& records() const { return records_; }
   std::vector<FileInfo> Files() const;
   const std::map<int, Name>& names() const { return names_; }
   const Name& NameAt(int position) const;
+  const Revisions& revisions() const { return revisions_; }
   // Those that are pending or have failed, and have not become ready since.
   const std::vector<const Record*>& unready() const { return unready_; }
   // Whether it was deleted, and has not been transformed since.
@@ -58,7 +63,7 @@ class History {
   int64_t NextTime() const;
   // Whether it is the last ready record of each of its names.
   bool IsNewest(const Record& record) const;
-  // Whether no name needs it, now or later, to find its latest version.
+  // Whether no name needs it, now or later, to find its latest version, and no rollback or promote.
   bool IsSuperseded(const Record& record) const;
   // A host's acquire completes a transform that had no weights, or that no server has heard of. If
   // this version would do so, the time to record it under.
@@ -69,6 +74,7 @@ class History {
 
   Records records_;
   std::map<int, Name> names_;
+  Revisions revisions_;
   std::vector<const Record*> unready_;
   // Every id that a version has had, by position. The values are current ids.
   std::map<std::pair<int, std::string>, std::string> aliases_;

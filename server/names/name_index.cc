@@ -98,6 +98,25 @@ absl::Status NameIndex::Write(const Record& record, std::span<const Digest> requ
   return Reread(sealed.name.hex());
 }
 
+absl::Status NameIndex::Restamp(const Record& record, int64_t time, const RevisionStamp& stamp) {
+  KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(record.file.path));
+  const std::optional<SealedRecord> sealed = SealedRecord::Restamped(bytes, time, stamp);
+  if (!sealed) return store_.SetAside(record.file.path);
+  KERF_RETURN_IF_ERROR(records_.Write(record.model_id, *sealed, {}));
+  return Reread(sealed->name.hex());
+}
+
+absl::Status NameIndex::StampRevisions(const std::string& model_id) {
+  const std::shared_ptr<const History> history = HistoryOf(model_id);
+  // In ascending order, so that the rest count on from these if it is interrupted.
+  for (const Revision& revision : history->revisions().all()) {
+    const Record& record = *revision.record;
+    if (record.stamp.number == 0)
+      KERF_RETURN_IF_ERROR(UnlessNotFound(Restamp(record, record.time, revision.stamp())));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status NameIndex::Remove(const Record& record) {
   KERF_RETURN_IF_ERROR(records_.Remove(record.model_id, record.file));
   return Refresh();
@@ -153,33 +172,45 @@ absl::Status NameIndex::Reread(const std::string& written) {
 absl::StatusOr<std::shared_ptr<const Record>> NameIndex::Read(const FileInfo& file) {
   store::v1::Record stored;
   Record record{.file = file};
-  KERF_ASSIGN_OR_RETURN(record.time, store_.ReadRecord(file.path, stored));
-  record.model_id = stored.deleted_model_id();
+  KERF_ASSIGN_OR_RETURN(record.time, store_.ReadRecord(file.path, stored, &record.stamp));
+  record.model_id = stored.has_whole() ? stored.whole().model_id() : stored.deleted_model_id();
   record.state = static_cast<Record::State>(stored.state());
   record.error = stored.error();
   record.digests = DigestsIn(stored);
+  record.is_transform = stored.has_whole() || !stored.options().empty();
+  const bool is_later =
+      !store::v1::Record::State_IsValid(stored.state()) || record.stamp.is_of_later_format;
   const auto options = std::make_shared<const std::vector<std::string>>(stored.options().begin(),
                                                                         stored.options().end());
   for (const store::v1::Record::Entry& partition : stored.entries()) {
     record.model_id = partition.model_id();
-    absl::StatusOr<Record::Entry> entry = store::v1::Record::State_IsValid(stored.state())
-                                              ? Read(partition)
-                                              : Unsupported("a later kerf wrote it");
-    if (!entry.ok()) {
-      // The record stays on disk: its backend may be back after the next start.
-      Log("record_skipped", {{"error", std::string(entry.status().message())}});
-      record.has_all_entries = false;
-      continue;
-    }
-    if (entry->version) record.digests.insert(entry->version->fingerprint().hex());
-    record.entries.emplace_back(*std::move(entry)).options = options;
+    if (std::optional<Record::Entry> entry = ReadFor(record, partition, is_later))
+      record.entries.emplace_back(*std::move(entry)).options = options;
   }
+  if (stored.whole().has_entry())
+    record.whole_entry = ReadFor(record, stored.whole().entry(), is_later);
+  if (stored.has_whole()) record.SetWhole(std::move(*stored.mutable_whole()));
   if (stored.has_source()) {
     if (!record.is_unready()) stored.mutable_source()->clear_net();
     record.source.reset(stored.release_source());
   }
   record.transform_id = record.is_unready() ? record.TransformId() : file.name();
   return std::make_shared<const Record>(std::move(record));
+}
+
+std::optional<Record::Entry> NameIndex::ReadFor(Record& record,
+                                                const store::v1::Record::Entry& stored,
+                                                bool is_of_later_format) {
+  absl::StatusOr<Record::Entry> entry =
+      is_of_later_format ? Unsupported("a later kerf wrote it") : Read(stored);
+  if (!entry.ok()) {
+    // The record stays on disk: its backend may be back after the next start.
+    Log("record_skipped", {{"error", std::string(entry.status().message())}});
+    record.has_all_entries = false;
+    return std::nullopt;
+  }
+  if (entry->version) record.digests.insert(entry->version->fingerprint().hex());
+  return *std::move(entry);
 }
 
 absl::StatusOr<Record::Entry> NameIndex::Read(const store::v1::Record::Entry& stored) {

@@ -36,6 +36,10 @@ class NameIndex {
   // Never null.
   std::shared_ptr<const History> HistoryOf(const std::string& model_id) const KERF_EXCLUDES(mutex_);
   std::vector<std::shared_ptr<const History>> Histories() const KERF_EXCLUDES(mutex_);
+  bool HasModels() const KERF_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    return !models_.empty();
+  }
 
   // Catches up with the records on disk, which other processes change too.
   absl::Status Refresh() { return Reread(""); }
@@ -45,6 +49,9 @@ class NameIndex {
 
   // As the record store's, and then the index has the change.
   absl::Status Write(const Record& record, std::span<const Digest> required = {});
+  absl::Status Restamp(const Record& record, int64_t time, const RevisionStamp& stamp);
+  // Makes the numbers of the model's revisions last, before a change would shift them.
+  absl::Status StampRevisions(const std::string& model_id);
   absl::Status Remove(const Record& record);
   absl::StatusOr<bool> RemoveModel(const std::string& model_id);
 
@@ -57,6 +64,9 @@ class NameIndex {
   // Reads the new and the changed files, and `written`, whose change may not show.
   absl::Status Reread(const std::string& written) KERF_EXCLUDES(disk_mutex_, mutex_);
   absl::StatusOr<std::shared_ptr<const Record>> Read(const FileInfo& file);
+  // Nothing if this server cannot read it, which is noted in `record`.
+  std::optional<Record::Entry> ReadFor(Record& record, const store::v1::Record_Entry& stored,
+                                       bool is_of_later_format);
   absl::StatusOr<Record::Entry> Read(const store::v1::Record_Entry& stored);
   absl::StatusOr<const BackendInfo*> BackendOf(const ParsedPayload& source) const;
   void Reindex(const std::set<std::string>& models) KERF_REQUIRES(disk_mutex_)

@@ -2,8 +2,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "base/status.h"
-#include "base/text.h"
 #include "core/precision/tuning.h"
 
 namespace kerf {
@@ -15,19 +13,18 @@ std::string VersionId(std::string_view fingerprint, const ParsedPayload& source)
 
 }  // namespace
 
-absl::StatusOr<GraphName> GraphName::Parse(std::string_view text) {
+std::optional<GraphName> GraphName::Parse(std::string_view text) {
   const size_t colon = text.rfind(':');
-  GraphName name{std::string(text.substr(0, colon))};
-  if (colon == std::string_view::npos ||
-      !absl::SimpleAtoi(text.substr(colon + 1), &name.position)) {
-    return Error(absl::StatusCode::kNotFound,
-                 "model name %s is not <model_id>:<position>; 'kerf graphs' lists the names",
-                 Quote(text));
-  }
-  return name;
+  int position = 0;
+  if (colon == std::string_view::npos || !absl::SimpleAtoi(text.substr(colon + 1), &position) ||
+      position < 0)
+    return std::nullopt;
+  return GraphName{std::string(text.substr(0, colon)), position};
 }
 
-std::string GraphName::ToString() const { return absl::StrCat(model_id, ":", position); }
+std::string GraphName::ToString() const {
+  return is_whole() ? model_id : absl::StrCat(model_id, ":", position);
+}
 
 ParsedPayload::ParsedPayload(std::string bytes, const Payload& payload)
     : bytes(std::move(bytes)),

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ namespace kerf {
 
 struct GraphName {
   // Reads "<model_id>:<position>", split at the last colon.
-  static absl::StatusOr<GraphName> Parse(std::string_view text);
+  static std::optional<GraphName> Parse(std::string_view text);
   std::string ToString() const;
+  bool is_whole() const { return position == Payload::kWhole; }
 
   std::string model_id;
   int position = 0;

@@ -10,6 +10,7 @@
 #include "kerf/worker/v1/worker.pb.h"
 #include "server/planning/decode.h"
 #include "server/planning/explain.h"
+#include "server/planning/hand_over.h"
 #include "server/planning/report.h"
 #include "server/planning/source.h"
 #include "server/planning/ways.h"
@@ -41,7 +42,7 @@ absl::Status Convert(const SerializedNet& net, const TransformOptions& options, 
 
 absl::Status Explain(const SerializedNet& net, const TransformOptions& options, Backends backends,
                      v1::TransformResponse& response) {
-  KERF_ASSIGN_OR_RETURN(const Transformed result, PlanOnly(net, options, backends));
+  KERF_ASSIGN_OR_RETURN(const Transformed result, PlanForService(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   ReportExplanation(result, *response.mutable_report());
@@ -54,7 +55,7 @@ absl::Status Explain(const SerializedNet& net, const TransformOptions& options, 
 
 absl::Status Offload(const SerializedNet& net, const TransformOptions& options, Backends backends,
                      v1::TransformResponse& response, worker::v1::Response& answer) {
-  KERF_ASSIGN_OR_RETURN(Transformed result, Transform(net, options, backends));
+  KERF_ASSIGN_OR_RETURN(Transformed result, TransformForService(net, options, backends));
   ReportAnalysis(result.analysis, response);
   ReportPlan(result, backends, *response.mutable_report());
   WarnOfCache(result, *response.mutable_report());
@@ -62,16 +63,8 @@ absl::Status Offload(const SerializedNet& net, const TransformOptions& options, 
                                      : response.mutable_caffe2_net()) = std::move(result.net);
   for (const auto& [pass, seconds] : result.analysis.clock.seconds())
     (*answer.mutable_pass_seconds())[pass] = seconds;
-  for (Partition& partition : result.plan.partitions) {
-    for (auto& [name, bytes] : partition.held_attributes)
-      answer.add_held_attributes(std::move(bytes));
-    store::v1::Record::Entry& entry = *answer.add_partitions();
-    entry.set_payload(std::move(partition.payload));
-    const auto weights = result.analysis.digests.Of(partition.lowered.graph);
-    if (!weights) continue;
-    entry.set_weights_known(true);
-    for (const Digest& digest : *weights) entry.add_weight_sha256(digest.hex());
-  }
+  HandOverPartitions(result, answer);
+  HandOverWhole(result, answer);
   // Freeing a large plan takes a tenth as long as making it, and the caller need not wait for that.
   std::thread([doomed = std::move(result)] {}).detach();
   return absl::OkStatus();
@@ -116,7 +109,7 @@ absl::Status Plan(std::string_view request, const Limits& limits, Backends backe
   if (!parsed.ParseFromString(request)) return Invalid("the request is malformed");
   v1::TransformResponse response;
   KERF_RETURN_IF_ERROR(PlanForGoal(parsed, limits, backends, dry_runs, response, answer));
-  if (answer.partitions_size() > 0) {
+  if (answer.has_whole()) {
     if (auto source = SourceOf(parsed, response)) *answer.mutable_source() = *std::move(source);
   }
   answer.set_planned(response.SerializeAsString());

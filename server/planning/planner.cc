@@ -3,19 +3,23 @@
 #include "base/status.h"
 #include "kerf/v1/compiler.pb.h"
 #include "kerf/worker/v1/worker.pb.h"
+#include "server/tracing/span.h"
 
 namespace kerf {
 
 absl::StatusOr<worker::v1::Response> Planner::Plan(const v1::TransformRequest& request,
                                                    const std::string& tenant,
                                                    const Cancelled& cancelled) {
-  KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, transforms_.Acquire(tenant, cancelled));
+  KERF_ASSIGN_OR_RETURN(const Semaphore::Permit turn, tracing::Traced("queue", [&] {
+                          return transforms_.Acquire(tenant, cancelled);
+                        }));
   worker::v1::Request call;
   call.set_plan(request.SerializeAsString());
-  absl::StatusOr<worker::v1::Response> answer = pool_.Call(call, cancelled);
+  const auto plan = [&] { return pool_.Call(call, cancelled); };
+  absl::StatusOr<worker::v1::Response> answer = tracing::Traced("plan", plan);
   if (absl::IsAborted(answer.status())) {
     call.set_dry_runs(true);
-    answer = pool_.Call(call, cancelled);
+    answer = tracing::Traced("plan", plan);
   }
   const bool crashed = absl::IsAborted(answer.status());
   if (crashed || absl::IsDeadlineExceeded(answer.status())) {

@@ -71,18 +71,6 @@ void ReportConstantOps(const Analysis& analysis, const Plan& plan, v1::Report& r
 
 }  // namespace
 
-void EncodeBounds(const Value& value, v1::TensorBounds& bounds) {
-  bounds.set_name(value.name);
-  bounds.set_dtype(value.opaque_type);
-  bounds.set_unranked(value.type ? !value.type->ranked : value.has_type());
-  if (!value.type) return;
-  bounds.set_dtype(Info(value.type->dtype).name);
-  for (const Dim& dim : value.type->dims) {
-    bounds.add_dims(dim.bound() == kUnbounded ? -1 : dim.bound());
-    bounds.add_kinds(static_cast<v1::DimKind>(dim.kind()));
-  }
-}
-
 void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response) {
   const std::vector<std::string>& warnings = analysis.warnings;
   response.mutable_report()->mutable_warnings()->Assign(warnings.begin(), warnings.end());
@@ -124,6 +112,7 @@ void ReportPlan(const Transformed& result, std::span<const Backend* const> backe
                 v1::Report& report) {
   const Graph& graph = result.analysis.graph;
   report.set_model_id(result.model_id);
+  report.set_whole_obstacle(Printable(result.whole.obstacle));
   std::map<std::string, Digest> held;
   for (const Partition& partition : result.plan.partitions) {
     v1::Report::Partition& out = *report.add_partitions();

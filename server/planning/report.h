@@ -3,16 +3,14 @@
 #include <span>
 
 #include "core/transform.h"
+#include "server/planning/bounds.h"
 
 namespace kerf::v1 {
 class Report;
-class TensorBounds;
 class TransformResponse;
 }  // namespace kerf::v1
 
 namespace kerf::planning {
-
-void EncodeBounds(const Value& value, v1::TensorBounds& bounds);
 
 // The warnings and the dumps.
 void ReportAnalysis(const Analysis& analysis, v1::TransformResponse& response);

@@ -115,9 +115,9 @@ void ReportWays(const Transformed& result, v1::Report& report) {
   if (thin_suits) add("thin", thin);
   add("linked", linked);
   if (!thin_suits) add("thin", thin);
-  add("by name", report.partitions_size() == 1 && IsAllOffloaded(report)
-                     ? "for callers that have only a gRPC client, at the cost of a call"
-                     : "a name runs one partition, which here is not the whole net");
+  add("by name", result.whole.obstacle.empty()
+                     ? "for callers that have only an HTTP or a gRPC client, at the cost of a call"
+                     : "kerfd cannot run all of it: " + report.whole_obstacle());
 }
 
 }  // namespace kerf::planning

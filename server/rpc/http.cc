@@ -1,10 +1,12 @@
 #include "server/rpc/http.h"
 
+#include <fcntl.h>
 #include <microhttpd.h>
 
 #include "base/address.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "server/rpc/listener.h"
 
 namespace kerf {
 namespace {
@@ -37,23 +39,18 @@ MHD_Result Answer(void* sources, MHD_Connection* connection, const char* path, c
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
                                                               Sources sources) {
-  const std::vector<SocketAddress> resolved = Resolve(address);
-  if (resolved.empty() || IsUnixAddress(address)) {
+  if (IsUnixAddress(address))
     return Invalid("--http %s is not a HOST:PORT that resolves", Quote(address));
-  }
-  const unsigned flags = MHD_USE_AUTO_INTERNAL_THREAD |
-                         (resolved[0].family() == AF_INET6 ? MHD_USE_IPv6 : MHD_NO_FLAG);
+  KERF_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address, "--http"));
   std::unique_ptr<HttpServer> server(new HttpServer(std::move(sources)));
-  server->daemon_ = MHD_start_daemon(flags, 0, nullptr, nullptr, Answer, &server->sources_,
-                                     MHD_OPTION_SOCK_ADDR, resolved[0].get(),
+  // The daemon closes its own descriptor.
+  server->daemon_ = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr,
+                                     nullptr, Answer, &server->sources_, MHD_OPTION_LISTEN_SOCKET,
+                                     fcntl(listener.socket.get(), F_DUPFD_CLOEXEC, 0),
                                      MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
-  if (server->daemon_ == nullptr) {
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "cannot serve HTTP on %s; if another process does, choose another --http",
-                 Quote(address));
-  }
-  server->address_ =
-      WithPort(address, MHD_get_daemon_info(server->daemon_, MHD_DAEMON_INFO_BIND_PORT)->port);
+  if (server->daemon_ == nullptr)
+    return absl::ResourceExhaustedError("cannot start the server for --http");
+  server->address_ = std::move(listener.address);
   return server;
 }
 

@@ -1,101 +1,15 @@
-#include <list>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "base/status.h"
-#include "base/text.h"
 #include "inference/inference.pb.h"
 #include "server/common/without_throwing.h"
+#include "server/rpc/binding.h"
 #include "server/rpc/calls.h"
 
 namespace kerf::calls {
 namespace {
-
-using InputTensor = inference::ModelInferRequest::InferInputTensor;
-
-template <typename T, typename Field>
-absl::StatusOr<std::string> Pack(const Field& field) {
-  std::string bytes;
-  bytes.reserve(field.size() * sizeof(T));
-  for (const auto wide : field) {
-    const auto element = static_cast<T>(wide);
-    if constexpr (sizeof(T) < sizeof(wide)) {
-      if (!std::in_range<T>(wide)) return Invalid("%d is out of range", wide);
-    }
-    bytes.append(reinterpret_cast<const char*>(&element), sizeof(T));
-  }
-  return bytes;
-}
-
-absl::StatusOr<std::string> PackContents(const inference::InferTensorContents& contents,
-                                         DType dtype) {
-  // clang-format off
-  switch (dtype) {
-    case DType::kBool:    return Pack<bool>(contents.bool_contents());
-    case DType::kInt8:    return Pack<int8_t>(contents.int_contents());
-    case DType::kInt16:   return Pack<int16_t>(contents.int_contents());
-    case DType::kInt32:   return Pack<int32_t>(contents.int_contents());
-    case DType::kInt64:   return Pack<int64_t>(contents.int64_contents());
-    case DType::kUInt8:   return Pack<uint8_t>(contents.uint_contents());
-    case DType::kUInt16:  return Pack<uint16_t>(contents.uint_contents());
-    case DType::kUInt32:  return Pack<uint32_t>(contents.uint_contents());
-    case DType::kUInt64:  return Pack<uint64_t>(contents.uint64_contents());
-    case DType::kFloat32: return Pack<float>(contents.fp32_contents());
-    case DType::kFloat64: return Pack<double>(contents.fp64_contents());
-    default: break;
-  }
-  // clang-format on
-  return Invalid("its datatype must be sent in raw_input_contents");
-}
-
-// The views point into `request` and `packed`.
-absl::StatusOr<std::vector<TensorView>> DecodeInputs(const inference::ModelInferRequest& request,
-                                                     std::list<std::string>& packed) {
-  const bool raw = !request.raw_input_contents().empty();
-  if (raw && request.raw_input_contents_size() != request.inputs_size()) {
-    return Invalid("the request has %d inputs but %d raw_input_contents", request.inputs_size(),
-                   request.raw_input_contents_size());
-  }
-  std::vector<TensorView> views;
-  for (int i = 0; i < request.inputs_size(); ++i) {
-    const InputTensor& input = request.inputs(i);
-    const std::optional<DType> dtype = DTypeFromInferenceName(input.datatype());
-    if (!dtype) {
-      return Invalid("input %s has the unsupported datatype %s", Quote(input.name()),
-                     Quote(input.datatype()));
-    }
-    if (raw && input.has_contents()) {
-      return Invalid("input %s has both raw and typed contents", Quote(input.name()));
-    }
-    if (!raw) {
-      absl::StatusOr<std::string> bytes = PackContents(input.contents(), *dtype);
-      if (!bytes.ok()) return Within("input " + Quote(input.name()), bytes.status());
-      packed.push_back(*std::move(bytes));
-    }
-    views.push_back({input.name(), *dtype, std::span(input.shape().data(), input.shape_size()),
-                     raw ? request.raw_input_contents(i) : packed.back()});
-  }
-  return views;
-}
-
-absl::StatusOr<std::vector<uint32_t>> ChooseOutputs(const inference::ModelInferRequest& request,
-                                                    const std::vector<Port>& ports) {
-  std::vector<uint32_t> chosen;
-  std::map<std::string_view, uint32_t> unchosen;
-  for (uint32_t i = 0; i < ports.size(); ++i) {
-    if (request.outputs().empty()) {
-      chosen.push_back(i);
-    } else {
-      unchosen[ports[i].name] = i;
-    }
-  }
-  for (const auto& wanted : request.outputs()) {
-    const auto entry = unchosen.extract(wanted.name());
-    if (!entry) return Invalid("output %s is unknown or asked for twice", Quote(wanted.name()));
-    chosen.push_back(entry.mapped());
-  }
-  return chosen;
-}
 
 // One ModelInfer call, from its request to its response.
 class Inference : public std::enable_shared_from_this<Inference> {
@@ -105,34 +19,39 @@ class Inference : public std::enable_shared_from_this<Inference> {
       : call_(std::move(call)), request_(request), response_(response), done_(std::move(done)) {}
 
   void Start() {
-    const absl::StatusOr<GraphName> name = GraphName::Parse(request_.model_name());
-    if (!name.ok()) {
-      done_(name.status());
-      return;
-    }
-    if (auto known = call_.tenant.FindKnown(*name, request_.model_version())) {
-      Submit(std::move(known));
+    call_.span.Set("kerf.model", request_.model_name());
+    std::optional<Target> known =
+        FindKnownTarget(call_.tenant, request_.model_name(), request_.model_version());
+    if (known && (!known->record || known->record->defaults->is_loaded())) {
+      Submit(*std::move(known));
       return;
     }
     // The disk and the bucket must not block gRPC's own threads.
     const absl::Status started = WithoutThrowing([&] {
-      std::thread(&Inference::FindAndSubmit, shared_from_this(), *name).detach();
+      std::thread(&Inference::FindAndSubmit, shared_from_this()).detach();
       return absl::OkStatus();
     });
     if (!started.ok()) done_(started);
   }
 
  private:
-  void FindAndSubmit(const GraphName& name) {
-    auto version = WithoutThrowing(
-        [&] { return call_.tenant.Find(name, request_.model_version(), call_.cancelled); });
-    version.ok() ? Submit(*std::move(version)) : done_(version.status());
+  void FindAndSubmit() {
+    absl::StatusOr<Target> target = WithoutThrowing([this]() -> absl::StatusOr<Target> {
+      const tracing::Within within(call_.span);
+      KERF_ASSIGN_OR_RETURN(Target found, FindTarget(call_.tenant, request_.model_name(),
+                                                     request_.model_version(), call_.cancelled));
+      if (found.record) KERF_RETURN_IF_ERROR(found.record->defaults->Load(call_.tenant.store()));
+      return found;
+    });
+    target.ok() ? Submit(*std::move(target)) : done_(target.status());
   }
 
-  void Submit(std::shared_ptr<const Version> version) {
-    version_ = std::move(version);
+  void Submit(Target target) {
+    target_ = std::move(target);
+    call_.span.Set("kerf.version", target_.version_id);
     absl::StatusOr<RunRequest> run = WithoutThrowing([this] { return Decode(); });
-    run.ok() ? call_.service.runtime().Submit(*std::move(run)) : done_(run.status());
+    times_.submitted = CallTimes::Clock::now();
+    run.ok() ? call_.service.runtime().Submit(*std::move(run)) : Finish(run.status());
   }
 
   absl::StatusOr<RunRequest> Decode() {
@@ -142,48 +61,55 @@ class Inference : public std::enable_shared_from_this<Inference> {
                    "the request has %d bytes; the limit for one run is %d (limits.run_bytes)", size,
                    limit);
     }
-    const Signature& signature = version_->source().signature;
-    KERF_ASSIGN_OR_RETURN(const std::vector<TensorView> given, DecodeInputs(request_, packed_));
-    KERF_ASSIGN_OR_RETURN(chosen_, ChooseOutputs(request_, signature.outputs));
-    KERF_ASSIGN_OR_RETURN(std::vector<TensorView> inputs, signature.BindInputs(given));
-    call_.tenant.usage().NoteUse(version_);
-    const auto done = [self = shared_from_this()](const auto& outputs) {
-      self->done_(outputs.ok() ? WithoutThrowing([&] { return self->Encode(*outputs); })
-                               : self->WithOpNames(outputs.status()));
+    KERF_ASSIGN_OR_RETURN(std::vector<uint32_t> outputs, binding_.ChooseOutputs());
+    KERF_ASSIGN_OR_RETURN(std::vector<TensorView> inputs, binding_.BindInputs());
+    call_.tenant.usage().NoteUse(target_.version);
+    const auto done = [self = shared_from_this()](const auto& results) {
+      self->Finish(results.ok() ? WithoutThrowing([&] { return self->Encode(*results); })
+                                : self->WithOpNames(results.status()));
     };
-    return RunRequest{call_.tenant.loader().LoadableOf(version_),
+    const tracing::Within within(call_.span);
+    return RunRequest{call_.tenant.loader().LoadableOf(target_.version),
                       std::move(inputs),
-                      chosen_,
+                      std::move(outputs),
                       call_.cancelled,
                       done,
-                      version_->source().recipe};
+                      target_.version->source().recipe,
+                      &times_.run};
   }
 
   absl::Status WithOpNames(const absl::Status& error) const {
-    return Reworded(error, version_->source().op_names.RestoreIn(error.message()));
+    return Reworded(error, target_.version->source().op_names.RestoreIn(error.message()));
   }
 
-  absl::Status Encode(std::span<const Block> outputs) {
+  absl::Status Encode(std::span<const Block> results) {
     response_.set_model_name(request_.model_name());
-    response_.set_model_version(version_->id);
+    response_.set_model_version(target_.version_id);
     response_.set_id(request_.id());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      auto& out = *response_.add_outputs();
-      out.set_name(version_->source().signature.outputs[chosen_[i]].name);
-      out.set_datatype(Info(outputs[i].dtype).inference_name);
-      out.mutable_shape()->Assign(outputs[i].dims.begin(), outputs[i].dims.end());
-      response_.add_raw_output_contents(outputs[i].Packed());
-    }
+    binding_.Encode(results, response_);
     return absl::OkStatus();
+  }
+
+  void Finish(const absl::Status& status) {
+    times_.answered = CallTimes::Clock::now();
+    call_.tenant.stats().Add(target_.name, target_.version_id, status.ok(), times_);
+    if (call_.span.is_recording() && times_.run.requests > 0) {
+      call_.span.StartChild("queue", times_.submitted).End(absl::OkStatus(), times_.run.started);
+      const tracing::Span run = call_.span.StartChild("run", times_.run.started);
+      run.Set("kerf.graph", target_.version->fingerprint().Short());
+      run.Set("kerf.requests", static_cast<int64_t>(times_.run.requests));
+      run.End(status, times_.run.ended);
+    }
+    done_(status);
   }
 
   const Call call_;
   const inference::ModelInferRequest& request_;
   inference::ModelInferResponse& response_;
   const std::function<void(absl::Status)> done_;
-  std::shared_ptr<const Version> version_;
-  std::list<std::string> packed_;
-  std::vector<uint32_t> chosen_;
+  CallTimes times_;
+  Target target_;
+  Binding binding_{target_, request_};
 };
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <fstream>
-#include <ranges>
 
 #include "base/limits.h"
 #include "base/status.h"
@@ -16,18 +15,17 @@ namespace {
 
 using RecordPointer = std::shared_ptr<const Record>;
 
-absl::StatusOr<RecordPointer> FindLatest(NameIndex& names, const std::string& model_id) {
+absl::StatusOr<RecordPointer> FindRevision(NameIndex& names, const v1::LinkRequest& request) {
+  const std::string& model_id = request.model_id();
   KERF_ASSIGN_OR_RETURN(const auto history, names.Pull(model_id));
-  for (const RecordPointer& record : history->records() | std::views::reverse) {
-    if (record->state != Record::State::kReady) continue;
-    if (record->source) return record;
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "the store has only the partitions of model %s, since kerf 0.1.0 transformed it "
-                 "or its weights were not given; transform it again, or link its file",
-                 Quote(model_id));
-  }
-  return Error(absl::StatusCode::kNotFound,
-               "model %s has no ready version; 'kerf graphs' lists the names", Quote(model_id));
+  KERF_ASSIGN_OR_RETURN(const Revision* revision,
+                        history->revisions().Find(model_id, request.revision()));
+  if (revision->record->is_unready()) return CheckIsReady(*revision);
+  if (revision->record->source) return revision->record;
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "the store has only the partitions of model %s, since kerf 0.1.0 transformed it "
+               "or its weights were not given; transform it again, or link its file",
+               Quote(model_id));
 }
 
 absl::StatusOr<RecordPointer> FindByDigest(NameIndex& names, const v1::LinkRequest& request) {
@@ -72,7 +70,7 @@ absl::StatusOr<MarkedModel> ReadSource(const Call& call, const Record& record) {
 absl::Status Link(const Call& call, const v1::LinkRequest& request, v1::LinkResponse& response) {
   NameIndex& names = call.tenant.names();
   KERF_ASSIGN_OR_RETURN(const RecordPointer record, request.sha256().empty()
-                                                        ? FindLatest(names, request.model_id())
+                                                        ? FindRevision(names, request)
                                                         : FindByDigest(names, request));
   KERF_ASSIGN_OR_RETURN(const Digest source, planning::DecodeDigest(record->source->sha256()));
   response.set_source_sha256(source.hex());

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/status.h"
 #include "core/precision/tuning.h"
 #include "kerf/v1/compiler.pb.h"
@@ -14,6 +16,13 @@ void Encode(const Record::Entry& entry, Listing::Name& out) {
   if (entry.version) out.set_version(entry.version->id);
 }
 
+bool IsStaged(const Record::Entry& entry, const History& history) {
+  return std::ranges::any_of(history.records(), [&](const auto& record) {
+    return record->stamp.staged &&
+           std::ranges::count(record->entries, entry.version, &Record::Entry::version) > 0;
+  });
+}
+
 class Lister {
  public:
   Lister(const GraphLoader& loader, Listing& listing) : loader_(loader), listing_(listing) {}
@@ -23,8 +32,10 @@ class Lister {
       if (name.versions.empty() && name.newest_entry != nullptr)
         Encode(*name.newest_entry, *listing_.add_awaiting_weights());
       for (const Record::Entry& entry : name.versions) Add(entry, &entry == &name.versions.back());
-      for (const Record::Entry& entry : name.acquired) Add(entry, /*latest=*/false);
+      for (const Record::Entry& entry : name.by_id)
+        Add(entry, /*latest=*/false).set_staged(IsStaged(entry, history));
     }
+    for (const Revision& revision : history.revisions().all()) AddWhole(revision, history);
     for (const Record* record : history.unready()) {
       for (const Record::Entry& entry : record->entries) {
         Listing::Unready& out = record->state == Record::State::kFailed ? *listing_.add_failed()
@@ -60,10 +71,20 @@ class Lister {
   }
 
  private:
-  void Add(const Record::Entry& entry, bool latest) {
+  Listing::Name& Add(const Record::Entry& entry, bool latest) {
     Listing::Name& name = *GraphOf(*entry.version).add_names();
     Encode(entry, name);
     name.set_latest(latest);
+    return name;
+  }
+
+  // Most such graphs are never compiled, since most models with several partitions are thin ones.
+  void AddWhole(const Revision& revision, const History& history) {
+    const std::optional<Record::Entry>& whole = revision.record->whole_entry;
+    if (!whole || !whole->version || !loader_.StateOf(*whole->version).loaded) return;
+    Listing::Name& name = Add(*whole, &revision == history.revisions().live());
+    name.set_version(std::to_string(revision.number));
+    name.set_staged(revision.record->stamp.staged);
   }
 
   const GraphLoader& loader_;

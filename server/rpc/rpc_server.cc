@@ -2,7 +2,6 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
-#include <unistd.h>
 
 #include <set>
 #include <thread>
@@ -18,6 +17,7 @@
 #include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
 #include "server/rpc/calls.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/serve.h"
 
 namespace kerf {
@@ -46,7 +46,8 @@ calls::Arrival ArrivalOf(grpc::ServerContextBase& context, std::string_view meth
           .needs = needs,
           .authorization = header("authorization"),
           .cancelled = [&context] { return context.IsCancelled(); },
-          .affinity = header("kerf-affinity")};
+          .affinity = header("kerf-affinity"),
+          .parent = {header("traceparent"), header("tracestate")}};
 }
 
 grpc::Status Serve(Service& service, grpc::ServerContextBase& context, std::string_view method,
@@ -168,7 +169,12 @@ class CompilerService final
   KERF_UNARY(v1, FindMissingWeights, kRun)
   KERF_UNARY(v1, ListGraphs, kRun)
   KERF_UNARY(v1, ListBackends, kRun)
+  KERF_UNARY(v1, CheckPartitions, kRun)
+  KERF_UNARY(v1, ListModels, kRun)
   KERF_UNARY(v1, Link, kFetch)
+  KERF_UNARY(v1, Promote, kTransform)
+  KERF_UNARY(v1, Rollback, kTransform)
+  KERF_UNARY(v1, DeleteRevision, kAdmin)
   KERF_UNARY(v1, DeleteModel, kAdmin)
   KERF_UNARY(v1, CollectGarbage, kAdmin)
 
@@ -218,6 +224,9 @@ class InferenceService final
   KERF_PROBE(inference, ServerMetadata)
   KERF_UNARY(inference, ModelReady, kRun)
   KERF_UNARY(inference, ModelMetadata, kRun)
+  KERF_UNARY(inference, ModelConfig, kRun)
+  KERF_UNARY(inference, ModelStatistics, kRun)
+  KERF_UNARY(inference, RepositoryIndex, kRun)
 
   grpc::ServerUnaryReactor* ModelInfer(grpc::CallbackServerContext* context,
                                        const inference::ModelInferRequest* request,
@@ -254,15 +263,6 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(const Tl
   return grpc::experimental::TlsServerCredentials(options);
 }
 
-// gRPC would unlink a live server's socket and take its place.
-bool SomeoneListensOn(const std::string& unix_address) {
-  const std::vector<SocketAddress> resolved = Resolve(unix_address);
-  const int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const bool connected = !resolved.empty() && connect(fd, resolved[0].get(), resolved[0].size) == 0;
-  close(fd);
-  return connected;
-}
-
 }  // namespace
 
 struct RpcServer::State {
@@ -282,6 +282,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
   absl::Status taken = Error(
       absl::StatusCode::kFailedPrecondition,
       "cannot listen on %s; if another process does, choose another --listen", Quote(address));
+  // gRPC would unlink a live server's socket and take its place.
   if (IsUnixAddress(address) && SomeoneListensOn(address)) return taken;
 
   KERF_ASSIGN_OR_RETURN(const std::shared_ptr<grpc::ServerCredentials> credentials,

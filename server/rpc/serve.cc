@@ -26,11 +26,21 @@ std::string NextRequestId() {
 
 }  // namespace
 
+CallScope::CallScope(Service& service, Arrival arrival)
+    : service_(service), arrival_(std::move(arrival)) {
+  // Probes would drown the calls.
+  if (service_.tracer() == nullptr || arrival_.needs == Rights::kNone) return;
+  span_ = tracing::Span(service_.tracer()->StartCall(arrival_.method, arrival_.parent));
+  span_.Set("rpc.system", arrival_.protocol);
+  span_.Set("rpc.method", arrival_.method);
+}
+
 absl::StatusOr<Call> CallScope::Admit() {
   KERF_ASSIGN_OR_RETURN(caller_, service_.access.Admit(arrival_.authorization, arrival_.needs));
   Tenant& tenant = service_.TenantNamed(caller_.tenant);
   KERF_ASSIGN_OR_RETURN(permit_, tenant.calls().Acquire("", nullptr));
-  return Call{service_, tenant, caller_.rights, arrival_.cancelled};
+  span_.Set("kerf.tenant", caller_.tenant);
+  return Call{service_, tenant, caller_.rights, arrival_.cancelled, span_};
 }
 
 Reply CallScope::End(const absl::Status& status) {
@@ -38,8 +48,12 @@ Reply CallScope::End(const absl::Status& status) {
   const double seconds = watch_.seconds();
   service_.metrics.CountCall(arrival_.method, status.code(), seconds);
   // A line for each run would add a good part to the time of a small one.
-  if (status.ok() && arrival_.method == "ModelInfer" && !service_.config.log_runs) return {};
-  std::string id = NextRequestId();
+  const bool is_logged =
+      !status.ok() || arrival_.method != "ModelInfer" || service_.config.log_runs;
+  std::string id = is_logged ? NextRequestId() : "";
+  span_.Set("kerf.request", id);
+  span_.End(status);
+  if (!is_logged) return {};
   Log("call", {{"request", id},
                {"method", std::string(arrival_.method)},
                {"tenant", caller_.tenant},
@@ -60,6 +74,7 @@ Reply Serve(Service& service, Arrival arrival,
   CallScope scope(service, std::move(arrival));
   return scope.End(WithoutThrowing([&] {
     KERF_ASSIGN_OR_RETURN(const Call admitted, scope.Admit());
+    const tracing::Within within(admitted.span);
     return call(admitted);
   }));
 }

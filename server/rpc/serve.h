@@ -16,6 +16,8 @@ struct Arrival {
   std::string_view authorization;
   Cancelled cancelled;
   std::string_view affinity;
+  tracing::Parent parent;
+  std::string_view protocol = "grpc";
 };
 
 struct Reply {
@@ -25,10 +27,11 @@ struct Reply {
   std::string request_id;
 };
 
-// What every call gets from its arrival to its answer: access, a limit, metrics and a log line.
+// What every call gets from its arrival to its answer: access, a limit, metrics, a span and a log
+// line.
 class CallScope {
  public:
-  CallScope(Service& service, Arrival arrival) : service_(service), arrival_(std::move(arrival)) {}
+  CallScope(Service& service, Arrival arrival);
 
   // Refuses a caller without the rights, or whose tenant has too many calls. Never blocks.
   absl::StatusOr<Call> Admit();
@@ -38,6 +41,7 @@ class CallScope {
   Service& service_;
   const Arrival arrival_;
   const Stopwatch watch_;
+  tracing::Span span_;
   Caller caller_;
   Semaphore::Permit permit_;
 };

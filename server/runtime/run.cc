@@ -86,6 +86,7 @@ bool Run::Join(Scheduler::Slot& slot) {
   if (tags.empty() || !batch) return false;
   std::vector<std::shared_ptr<Run>> runs = {shared_from_this()};
   for (const std::any& tag : tags) runs.push_back(std::any_cast<std::shared_ptr<Run>>(tag));
+  for (const auto& run : runs) run->NoteStart(runs.size(), run.get() == this);
   std::make_shared<JoinedRun>(std::move(runs), *std::move(batch), std::move(slot))->Dispatch();
   return true;
 }
@@ -110,6 +111,7 @@ void Run::Dispatch(Scheduler::Slot slot) {
   if (MayBeJoined() && Join(slot)) return;
   slot_ = std::move(slot);
   running_ = {};
+  NoteStart(1, /*is_first=*/true);
   Runner::Job job = NewJob();
   job.inputs = request_.inputs;
   job.outputs = request_.outputs;
@@ -118,6 +120,12 @@ void Run::Dispatch(Scheduler::Slot slot) {
   // The runner may answer, and this run let go of its graph, before the call returns.
   const std::shared_ptr<Runner> runner = graph_->runner;
   runner->Dispatch(std::move(job));
+}
+
+void Run::NoteStart(size_t requests, bool is_first) const {
+  if (request_.times == nullptr) return;
+  *request_.times = {
+      .started = std::chrono::steady_clock::now(), .requests = requests, .is_first = is_first};
 }
 
 void Run::Observe(const Runner::Outcome& outcome, const Stopwatch& running, size_t requests) const {
@@ -242,6 +250,7 @@ void Run::Retry() {
 
 void Run::Finish(const absl::StatusOr<std::span<const Block>>& result) {
   graph_ = nullptr;
+  if (request_.times != nullptr) request_.times->ended = std::chrono::steady_clock::now();
   std::exchange(request_.done, nullptr)(result);
 }
 

@@ -33,6 +33,7 @@ class Run : public std::enable_shared_from_this<Run> {
   Runner::Job NewJob() const;
   void Observe(const Runner::Outcome& outcome, const Stopwatch& running, size_t requests) const;
   void ObserveGain(bool joined, double seconds, int64_t work) const;
+  void NoteStart(size_t requests, bool is_first) const;
   void Enqueue(const GraphCache::Handle& graph);
   void Dispatch(Scheduler::Slot slot);
   void Conclude(const Runner::Outcome& outcome);

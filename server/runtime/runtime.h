@@ -12,6 +12,15 @@
 
 namespace kerf {
 
+// When a request was in its runner, in the attempt that counted.
+struct RunTimes {
+  std::chrono::steady_clock::time_point started;
+  std::chrono::steady_clock::time_point ended;
+  // How many requests that run had, and whether this was the first. 0 if it never started.
+  size_t requests = 0;
+  bool is_first = true;
+};
+
 struct RunRequest {
   Loadable graph;
   // In the executable's order, and checked against its signature. Their memory, and all that
@@ -24,6 +33,8 @@ struct RunRequest {
   std::function<void(const absl::StatusOr<std::span<const Block>>&)> done;
   // If set, it may run together with others of its executable that have the same.
   std::shared_ptr<const JoinRecipe> recipe;
+  // If set, it is filled before `done` is called.
+  RunTimes* times = nullptr;
 };
 
 // Holds executables in runners, and runs them. Thread-safe.

@@ -1,13 +1,18 @@
 #include "server/store/bucket_record_store.h"
 
+#include <random>
 #include <set>
 
 #include "base/parallel.h"
 #include "base/status.h"
 #include "kerf/store/v1/record.pb.h"
+#include "server/store/revision_counter.h"
 
 namespace kerf {
 namespace {
+
+// An object beside the counters, whose contents change at each switch.
+constexpr std::string_view kAnnouncement = "switched";
 
 std::string ModelPrefixOf(const Bucket::Object& record) {
   return record.key.substr(0, record.key.rfind('/'));
@@ -125,7 +130,32 @@ absl::StatusOr<bool> BucketRecordStore::RemoveModel(const std::string& model_id,
     return remote_.bucket().Remove(object.key, {});
   }));
   for (const FileInfo& record : known) KERF_RETURN_IF_ERROR(RemoveCopy(record));
+  KERF_RETURN_IF_ERROR(revision_counter::Remove(remote_, model_id));
   return !objects.empty() || !known.empty();
+}
+
+absl::StatusOr<int64_t> BucketRecordStore::CountRevisions(const std::string& model_id,
+                                                          int64_t floor, int64_t added) {
+  return revision_counter::Raise(remote_, model_id, floor, added);
+}
+
+absl::Status BucketRecordStore::AnnounceSwitch() {
+  std::random_device random;
+  const std::string news = std::to_string(std::uniform_int_distribution<uint64_t>()(random));
+  return remote_.bucket().Write(remote_.Key(Store::kRevisions, kAnnouncement), news, {}).status();
+}
+
+absl::Status BucketRecordStore::FetchIfSwitched() {
+  const auto announced = remote_.bucket().Stat(remote_.Key(Store::kRevisions, kAnnouncement));
+  if (!announced.ok()) return UnlessNotFound(announced.status());
+  {
+    const MutexLock lock(mutex_);
+    if (announced->etag == last_switch_) return absl::OkStatus();
+  }
+  KERF_RETURN_IF_ERROR(Fetch(Scope::kThoseOnDisk));
+  const MutexLock lock(mutex_);
+  last_switch_ = announced->etag;
+  return absl::OkStatus();
 }
 
 absl::Status BucketRecordStore::MarkUsed(const FileInfo& record, std::chrono::nanoseconds age) {

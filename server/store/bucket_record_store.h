@@ -23,6 +23,10 @@ class BucketRecordStore final : public RecordStore {
   absl::Status Remove(const std::string& model_id, const FileInfo& record) override;
   absl::StatusOr<bool> RemoveModel(const std::string& model_id,
                                    std::span<const FileInfo> known) override;
+  absl::StatusOr<int64_t> CountRevisions(const std::string& model_id, int64_t floor,
+                                         int64_t added) override;
+  absl::Status AnnounceSwitch() override;
+  absl::Status FetchIfSwitched() override;
   // These two go by the last fetch, and do nothing if the object has changed since.
   absl::Status MarkUsed(const FileInfo& record, std::chrono::nanoseconds age) override;
   absl::Status RemoveIfUnused(const FileInfo& record, std::chrono::nanoseconds age) override;
@@ -42,6 +46,7 @@ class BucketRecordStore final : public RecordStore {
   Mutex folder_mutex_;
   mutable Mutex mutex_;
   std::map<std::string, Bucket::Object> fetched_ KERF_GUARDED_BY(mutex_);  // By the file's name.
+  std::string last_switch_ KERF_GUARDED_BY(mutex_);  // The announcement's ETag.
 };
 
 }  // namespace kerf

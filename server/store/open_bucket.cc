@@ -1,14 +1,12 @@
 #include "server/store/open_bucket.h"
 
-#include <dlfcn.h>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "base/files.h"
 #include "base/status.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "server/common/module.h"
 
 namespace kerf {
 namespace {
@@ -83,12 +81,7 @@ absl::StatusOr<BucketAddress> ParseBucketAddress(std::string_view url, std::stri
 }
 
 absl::StatusOr<std::unique_ptr<Bucket>> OpenBucket(const BucketAddress& address, Metrics& metrics) {
-  void* module = dlopen(BundledFile("lib/kerf/libkerf_s3.so").c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = module == nullptr ? nullptr : dlsym(module, "KerfOpenS3Bucket");
-  if (entry == nullptr) {
-    return Error(absl::StatusCode::kFailedPrecondition, "cannot load the S3 module: %s",
-                 dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread.
-  }
+  KERF_ASSIGN_OR_RETURN(void* entry, LoadModule("lib/kerf/libkerf_s3.so", "KerfOpenS3Bucket"));
   std::unique_ptr<Bucket> bucket;
   reinterpret_cast<decltype(&KerfOpenS3Bucket)>(entry)(address, bucket);
   return std::make_unique<CountedBucket>(std::move(bucket), metrics);

@@ -35,7 +35,7 @@ Store::Store(Volume& volume, std::string tenant, MakeRoom make_room)
 
 absl::Status Store::Prepare() const {
   KERF_RETURN_IF_ERROR(volume_.Prepare());
-  for (const char* kind : {kWeights, kRecords, kArtifacts, kParts, kDamaged})
+  for (const char* kind : {kWeights, kRecords, kRevisions, kArtifacts, kParts, kDamaged})
     KERF_RETURN_IF_ERROR(MakeFolders(Folder(kind)));
   return absl::OkStatus();
 }
@@ -84,9 +84,10 @@ absl::StatusOr<FileInfo> Store::WriteRecord(const SealedRecord& record,
   return FileInfo::Of(path);
 }
 
-absl::StatusOr<int64_t> Store::ReadRecord(const fs::path& path, store::v1::Record& record) const {
+absl::StatusOr<int64_t> Store::ReadRecord(const fs::path& path, store::v1::Record& record,
+                                          RevisionStamp* stamp) const {
   KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  if (const std::optional<int64_t> time = UnsealRecord(bytes, record)) return *time;
+  if (const std::optional<int64_t> time = UnsealRecord(bytes, record, stamp)) return *time;
   return SetAside(path);
 }
 

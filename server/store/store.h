@@ -59,6 +59,7 @@ class Store {
   // The folders of a tenant.
   static constexpr const char* kWeights = "weights";
   static constexpr const char* kRecords = "records";
+  static constexpr const char* kRevisions = "revisions";
   static constexpr const char* kArtifacts = "artifacts";
   static constexpr const char* kParts = "parts";
   static constexpr const char* kDamaged = "damaged";
@@ -94,8 +95,8 @@ class Store {
   absl::StatusOr<FileInfo> WriteRecord(const SealedRecord& record,
                                        std::span<const Digest> required = {}) const;
   // Returns when it was registered. NOT_FOUND if it is gone, or damaged and so set aside.
-  absl::StatusOr<int64_t> ReadRecord(const std::filesystem::path& path,
-                                     store::v1::Record& record) const;
+  absl::StatusOr<int64_t> ReadRecord(const std::filesystem::path& path, store::v1::Record& record,
+                                     RevisionStamp* stamp = nullptr) const;
 
   // Whether its files can be fetched again.
   virtual bool is_cache() const { return false; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -33,11 +34,31 @@ bool IsForHosts(const Record::Entry& entry) {
   return entry.source->has_host_weights() || entry.source->is_self_contained();
 }
 
+bool IsLast(const Record& record, const History& history) {
+  return !record.stamp.staged && history.IsNewest(record) &&
+         history.records().back().get() == &record;
+}
+
+// Staging what is a revision already neither moves it nor takes it out of service.
+void KeepPlaceIfStaged(Record& record, const Revisions& revisions) {
+  const Revision* equal = revisions.OfTransform(record.transform_id);
+  if (record.state != State::kReady || !record.stamp.staged || equal == nullptr ||
+      equal->record->state != State::kReady)
+    return;
+  record.time = equal->record->time;
+  record.stamp.staged = equal->record->stamp.staged;
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> Deployer::Register(Record record, bool finish_explicitly,
-                                               const Cancelled& cancelled) {
+absl::StatusOr<Deployer::Registered> Deployer::Register(Record record, bool finish_explicitly,
+                                                        const Cancelled& cancelled) {
   record.transform_id = record.TransformId();
+  const auto number = [&] {
+    const auto history = names_.HistoryOf(record.model_id);
+    const Revision* revision = history->revisions().OfTransform(record.transform_id);
+    return revision == nullptr ? 0 : revision->number;
+  };
   const std::vector<Digest> weights = record.Weights();
   KERF_ASSIGN_OR_RETURN(const std::vector<Digest> missing, store_.FindMissingWeights(weights));
   if (missing.empty()) {
@@ -48,13 +69,13 @@ absl::StatusOr<std::string> Deployer::Register(Record record, bool finish_explic
     if (needs_record)
       KERF_RETURN_IF_ERROR(Advance(record, State::kAwaitingFinish, /*must_exist=*/false));
     absl::Status status = CompileAndCommit(record, /*must_exist=*/needs_record, cancelled);
-    if (status.ok()) return "";
+    if (status.ok()) return Registered{number()};
     // A weight that turns out to be damaged counts as missing, and the caller uploads it next.
     if (!IsMissingWeight(status)) return status;
   }
   KERF_RETURN_IF_ERROR(Advance(record, finish_explicitly ? State::kAwaitingFinish : State::kPending,
                                /*must_exist=*/false));
-  return record.transform_id;
+  return Registered{number(), record.transform_id};
 }
 
 absl::StatusOr<std::vector<Digest>> Deployer::Finish(const std::string& model_id,
@@ -109,15 +130,34 @@ absl::Status Deployer::CompileAndCommit(const Record& record, bool must_exist,
   return status;
 }
 
+absl::Status Deployer::Compile(const std::shared_ptr<const Version>& version,
+                               const Cancelled& cancelled) {
+  KERF_RETURN_IF_ERROR(runs_ ? loader_.Load(version, cancelled) : loader_.Precompile(*version));
+  loader_.runtime().faults().Pardon(loader_.KeyOf(version->fingerprint()));
+  const auto& recipe = version->source().recipe;
+  return recipe && recipe->pads() ? TryPadding(version, loader_, cancelled) : absl::OkStatus();
+}
+
 absl::Status Deployer::Compile(const Record& record, const Cancelled& cancelled) {
   for (const Record::Entry& entry : record.entries) {
-    if (!entry.version) continue;
-    KERF_RETURN_IF_ERROR(runs_ ? loader_.Load(entry.version, cancelled)
-                               : loader_.Precompile(*entry.version));
-    loader_.runtime().faults().Pardon(loader_.KeyOf(entry.version->fingerprint()));
-    if (entry.source->recipe && entry.source->recipe->pads())
-      KERF_RETURN_IF_ERROR(TryPadding(entry.version, loader_, cancelled));
+    if (entry.version) KERF_RETURN_IF_ERROR(Compile(entry.version, cancelled));
   }
+  const auto whole = record.stamp.needs_whole ? record.WholeVersion() : nullptr;
+  if (whole && record.whole_entry) KERF_RETURN_IF_ERROR(Compile(whole, cancelled));
+  return absl::OkStatus();
+}
+
+absl::Status Deployer::Number(Record& record, const History& history) {
+  KERF_RETURN_IF_ERROR(names_.StampRevisions(record.model_id));
+  if (const Revision* equal = history.revisions().OfTransform(record.transform_id)) {
+    record.stamp.number = equal->number;
+    record.stamp.created_at = equal->stamp().created_at;
+    return absl::OkStatus();
+  }
+  record.stamp.created_at = absl::GetCurrentTimeNanos();
+  KERF_ASSIGN_OR_RETURN(
+      record.stamp.number,
+      names_.records().CountRevisions(record.model_id, history.revisions().last_number(), 1));
   return absl::OkStatus();
 }
 
@@ -133,24 +173,33 @@ absl::Status Deployer::Advance(Record record, State state, bool must_exist) {
   // An upload finishes a transform in its own place, so that it overtakes no later one.
   const bool keeps_its_time = record.state == State::kPending;
   if (is_ready && (state == State::kFailed || keeps_its_time)) return absl::OkStatus();
-  if (is_ready && state == State::kReady && history->IsNewest(*current) &&
-      history->records().back().get() == current && names_.records().IsIntact(current->file))
+  if (is_ready && state == State::kReady && IsLast(*current, *history) &&
+      names_.records().IsIntact(current->file))
     return absl::OkStatus();
   if (!keeps_its_time) record.time = history->NextTime();
   record.state = state;
+  KeepPlaceIfStaged(record, history->revisions());
+  KERF_RETURN_IF_ERROR(Number(record, *history));
   KERF_RETURN_IF_ERROR(
       names_.Write(record, state == State::kReady ? record.Weights() : std::vector<Digest>()));
+  // The change is made, and must not be reported as failed.
+  RemoveMoot(record);
+  const Revision* was_live = history->revisions().live();
+  if (state == State::kReady && !record.stamp.staged && was_live != nullptr &&
+      was_live->number != record.stamp.number)
+    LogFailureOf([&] { return names_.records().AnnounceSwitch(); });
+  return absl::OkStatus();
+}
 
-  const auto written = names_.HistoryOf(record.model_id);
-  for (const auto& other : written->records()) {
-    const bool is_earlier_state =
-        other->is_unready() && other->state != state && other->transform_id == record.transform_id;
-    const bool is_moot = state == State::kReady && other->time <= record.time &&
+void Deployer::RemoveMoot(const Record& written) {
+  const auto history = names_.HistoryOf(written.model_id);
+  for (const auto& other : history->records()) {
+    const bool is_earlier_state = other->is_unready() && other->state != written.state &&
+                                  other->transform_id == written.transform_id;
+    const bool is_moot = written.state == State::kReady && other->time <= written.time &&
                          (other->state == State::kFailed || other->state == State::kDeleted);
-    // The change is made, and must not be reported as failed.
     if (is_earlier_state || is_moot) LogFailureOf([&] { return names_.Remove(*other); });
   }
-  return absl::OkStatus();
 }
 
 absl::Status Deployer::NoteAcquired(const Record::Entry& entry) {

@@ -18,9 +18,8 @@ constexpr std::chrono::hours kTimeToFinish(24);
 constexpr std::chrono::seconds kLeastTimeToFinish(60);
 
 bool HasVersion(const Record& record, const Version& version) {
-  return std::ranges::any_of(record.entries, [&](const Record::Entry& entry) {
-    return entry.version && entry.version->current_id == version.current_id &&
-           entry.version->name() == version.name();
+  return std::ranges::any_of(record.Versions(), [&](const auto& own) {
+    return own->current_id == version.current_id && own->name() == version.name();
   });
 }
 
@@ -84,10 +83,19 @@ absl::Status GarbageCollector::Expire(Scope scope) {
       const auto [first, last] = used_by_model.equal_range(record->model_id);
       if (std::none_of(first, last,
                        [&](const auto& use) { return HasVersion(*record, *use.second); }))
-        KERF_RETURN_IF_ERROR(names_.records().RemoveIfUnused(record->file, *lifetime));
+        KERF_RETURN_IF_ERROR(RemoveIfUnused(*history, *record, *lifetime));
     }
   }
   return names_.Refresh();
+}
+
+absl::Status GarbageCollector::RemoveIfUnused(const History& history, const Record& record,
+                                              std::chrono::nanoseconds lifetime) {
+  if (history.revisions().are_stamped())
+    return names_.records().RemoveIfUnused(record.file, lifetime);
+  // Or the others' numbers would shift. That counts as a use, so the record goes one lifetime
+  // later.
+  return names_.StampRevisions(record.model_id);
 }
 
 absl::StatusOr<int64_t> GarbageCollector::CollectAfter(
@@ -122,9 +130,7 @@ std::set<std::string> GarbageCollector::Needed() const {
   needed.merge(loader_.DigestsBeingLoaded());
   for (const auto& history : names_.Histories()) {
     for (const auto& record : history->records()) {
-      for (const Record::Entry& entry : record->entries) {
-        if (entry.version) needed.insert(entry.version->fingerprint().hex());
-      }
+      for (const auto& version : record->Versions()) needed.insert(version->fingerprint().hex());
     }
   }
   return needed;

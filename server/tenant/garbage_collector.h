@@ -37,6 +37,8 @@ class GarbageCollector {
  private:
   absl::Status MarkUsed(const Usage::Versions& used);
   absl::Status Expire(RecordStore::Scope scope);
+  absl::Status RemoveIfUnused(const History& history, const Record& record,
+                              std::chrono::nanoseconds lifetime);
   // How long it must have gone unused to end. Nothing if it stays.
   std::optional<std::chrono::nanoseconds> LifetimeOf(const History& history,
                                                      const Record& record) const;

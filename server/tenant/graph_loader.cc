@@ -5,13 +5,21 @@
 #include "base/status.h"
 #include "server/common/log.h"
 #include "server/store/artifacts.h"
+#include "server/tracing/span.h"
 
 namespace kerf {
 
 Loadable GraphLoader::LoadableOf(std::shared_ptr<const Version> version) {
   Loadable graph{KeyOf(version->fingerprint()), version->name().ToString(),
                  version->executable.backend.index};
-  graph.obtain = std::bind_front(&GraphLoader::Obtain, this, std::move(version));
+  // A load has a thread of its own, and belongs to the trace of the call that starts it.
+  graph.obtain = [this, version = std::move(version),
+                  span = tracing::Span::Current()](const LoadFiles& load) {
+    const tracing::Within within(span);
+    return Obtain(version, [&](const GraphFiles& files) {
+      return tracing::Traced("load", [&] { return load(files); });
+    });
+  };
   return graph;
 }
 

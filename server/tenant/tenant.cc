@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "server/common/log.h"
+#include "server/common/without_throwing.h"
 #include "server/store/artifacts.h"
 
 namespace kerf {
@@ -50,6 +51,8 @@ Tenant::Tenant(std::string name, std::unique_ptr<const Store> store,
       names_(*store_, *records_, shared.backends, shared.config.limits),
       loader_(name_, *store_, names_, usage_, shared.compiler, shared.runtime),
       deployer_(*store_, names_, loader_, shared.runs),
+      stats_(name_, shared.metrics),
+      promoter_(*store_, names_, deployer_, stats_),
       collector_(*store_, names_, usage_, loader_, shared.policy),
       calls_("calls", shared.config.limits.calls, {}) {}
 
@@ -58,6 +61,7 @@ absl::StatusOr<Usage::Lease> Tenant::Acquire(const std::string& payload,
                                              bool only_if_registered, const Cancelled& cancelled) {
   KERF_RETURN_IF_ERROR(names_.Refresh());
   KERF_ASSIGN_OR_RETURN(const auto source, names_.Parse(payload));
+  if (source->name.is_whole()) return Invalid("the payload is not an Onnxifi op's");
   const std::string& model_id = source->name.model_id;
   if (!names_.HistoryOf(model_id)->HasPayload(*source)) {
     KERF_ASSIGN_OR_RETURN(const auto history, names_.Pull(model_id));
@@ -142,10 +146,14 @@ int64_t Tenant::SharedBytes() const {
   std::vector<GraphKey> keys;
   for (const auto& history : names_.Histories()) {
     for (const auto& [position, name] : history->names()) {
-      for (const auto* entries : {&name.versions, &name.acquired}) {
+      for (const auto* entries : {&name.versions, &name.by_id}) {
         for (const Record::Entry& entry : *entries)
           keys.push_back(loader_.KeyOf(entry.version->fingerprint()));
       }
+    }
+    for (const Revision& revision : history->revisions().all()) {
+      const auto& whole = revision.record->whole_entry;
+      if (whole && whole->version) keys.push_back(loader_.KeyOf(whole->version->fingerprint()));
     }
   }
   return loader_.runtime().graphs().SharedBytes(keys);
@@ -157,13 +165,38 @@ absl::StatusOr<int64_t> Tenant::Delete(const std::string& model_id) {
     KERF_ASSIGN_OR_RETURN(needs_mark, deployer_.Delete(model_id));
     return usage_.PinFilesOf(model_id, *store_);
   });
+  PruneStats();
   // Afterwards, since the store may have been full.
   if (needs_mark) KERF_RETURN_IF_ERROR(deployer_.MarkDeleted(model_id));
   return freed;
 }
 
+absl::StatusOr<int64_t> Tenant::DeleteRevision(const std::string& model_id, int64_t number) {
+  absl::StatusOr<int64_t> freed =
+      collector_.CollectAfter([&] { return promoter_.Remove(model_id, number); });
+  PruneStats();
+  return freed;
+}
+
+void Tenant::PruneStats() {
+  stats_.Prune([this](const GraphName& name, const std::string& version) {
+    if (!name.is_whole()) return FindKnown(name, version) != nullptr;
+    return names_.HistoryOf(name.model_id)->revisions().Numbered(std::stoll(version)) != nullptr;
+  });
+}
+
+// A failure shows at the next sync, which logs it.
+void Tenant::FollowSwitches() {
+  if (store_is_unreachable_ || !names_.HasModels()) return;
+  WithoutThrowing([this] {
+    KERF_RETURN_IF_ERROR(records_->FetchIfSwitched());
+    return names_.Refresh();
+  }).IgnoreError();
+}
+
 absl::Status Tenant::Sync() {
   absl::Status status = collector_.Sync();
+  PruneStats();
   store_is_unreachable_ = absl::IsUnavailable(status);
   return status;
 }

@@ -9,6 +9,7 @@
 #include "core/options.h"
 #include "server/tenant/deployer.h"
 #include "server/tenant/garbage_collector.h"
+#include "server/tenant/promoter.h"
 
 namespace kerf {
 
@@ -22,8 +23,9 @@ class Tenant {
     std::span<const BackendInfo> backends;
     Compiler& compiler;
     Runtime& runtime;
+    Metrics& metrics;
     GarbageCollector::Policy policy;
-    // Whether a version must compile before it is ready.
+    // Whether a version must also load before it is ready.
     bool runs = true;
   };
 
@@ -49,8 +51,11 @@ class Tenant {
   // See ListGraphsResponse.shared_bytes.
   int64_t SharedBytes() const;
 
-  // Returns the bytes that it freed on disk.
+  // These return the bytes that they freed on disk.
   absl::StatusOr<int64_t> Delete(const std::string& model_id);
+  absl::StatusOr<int64_t> DeleteRevision(const std::string& model_id, int64_t number);
+  // For each SwitchInterval.
+  void FollowSwitches();
   // For each sync interval.
   absl::Status Sync();
   // Finishes the recent transforms whose weights another process or replica has received.
@@ -62,11 +67,14 @@ class Tenant {
   Usage& usage() { return usage_; }
   GraphLoader& loader() { return loader_; }
   Deployer& deployer() { return deployer_; }
+  Promoter& promoter() { return promoter_; }
+  CallStats& stats() { return stats_; }
   GarbageCollector& collector() { return collector_; }
   Semaphore& calls() { return calls_; }
 
  private:
   bool AreAllInGraphs(std::span<const Digest> weights);
+  void PruneStats();
 
   const std::string name_;
   const std::unique_ptr<const Store> store_;
@@ -75,6 +83,8 @@ class Tenant {
   Usage usage_;
   GraphLoader loader_;
   Deployer deployer_;
+  CallStats stats_;
+  Promoter promoter_;
   GarbageCollector collector_;
   Semaphore calls_;
   std::atomic<bool> store_is_unreachable_ = false;  // At the last sync.

@@ -53,6 +53,27 @@ def test_the_store_opens_whole(release, server, store):
     assert [event for event in ("damaged", "skipped") if event in server.log] == []
 
 
+def test_its_models_get_revisions_in_the_order_of_their_records(release, server, tmp_path):
+    assert server.states("ranker") == {1: "ready", 2: "live"}
+    assert "transform it again" in server.revisions("ranker")[2]["whole_obstacle"]
+    kerf("rollback", "ranker", "--server", server.address)
+    check_by_name(release, server, "ranker-1", "ranker:0")
+    check_thin(release, server, "ranker-2")
+    kerf("delete", "ranker@2", "--server", server.address)
+    kerf(
+        "transform",
+        release.models / "ranker-2-source.onnx",
+        "--model-id",
+        "ranker",
+        "--server",
+        server.address,
+    )
+    assert server.stop() == 0
+    server.start()
+    assert server.states("ranker") == {1: "ready", 3: "live"}
+    check_by_name(release, server, "ranker-2", "ranker")
+
+
 def test_a_collection_and_a_restart_lose_nothing(release, server, store):
     weights = sorted(store.glob("**/weights/*"))
     kerf("gc", "--grace", 0, "--server", server.address)

@@ -164,6 +164,11 @@ class Nginx(Server):
         (folder / "listen.conf").write_text(
             f"listen {self.address}; set $replicas grpc://replicas;"
         )
+        self.rest = f"127.0.0.1:{free_port()}"
+        shutil.copy(CHART / "files/rest.conf", folder)
+        (folder / "rest-listen.conf").write_text(
+            f"listen {self.rest}; set $replicas http://rest_replicas;"
+        )
         self._list(replicas)
         command = ["nginx", "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]
         super().__init__(folder, *command, *self.USER_FLAGS, ready=lambda: accepts(port))
@@ -174,8 +179,9 @@ class Nginx(Server):
 
     def _list(self, replicas):
         # By default it would shun one that has restarted for ten seconds.
-        lines = [f"server {replica.address} fail_timeout=1s;\n" for replica in replicas]
-        (self._folder / "replicas.conf").write_text("".join(lines))
+        for file, kind in [("replicas.conf", "address"), ("rest-replicas.conf", "rest")]:
+            lines = [f"server {getattr(replica, kind)} fail_timeout=1s;\n" for replica in replicas]
+            (self._folder / file).write_text("".join(lines))
 
 
 class Fleet:

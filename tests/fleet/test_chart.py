@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import ssl
 import stat
 import types
 
@@ -13,13 +14,15 @@ from servers import AWS_VARIABLES, CHART, run
 
 from certificates import Authority
 from harness import kerf, run_kerf, wait_until
-from onnx_models import floats, mlp, transform
+from onnx_models import assert_same, floats, mlp, transform
+from rest_client import Rest
 
 ROWS = {"x": floats(3, 40)}
 TOKEN = "a-token-of-the-tests"
 OPTIONS = {
     "tls": {"secret": "tls", "clientCertificates": True},
     "tokens": {"secret": "tokens"},
+    "rest": {"enabled": True},
     "gc": {"tokenSecrets": ["admin"]},
     "monitoring": {"serviceMonitor": True, "rules": True, "dashboard": True, "labels": {"a": "b"}},
     "networkPolicy": {"enabled": True},
@@ -192,6 +195,12 @@ def test_replicas_serve_through_the_proxy_with_tls_and_tokens(
         pods = [start(index, f"second-{index}") for index in range(2)]
         wait_until(lambda: thin.check(ROWS) and pods[graphs.index(1)].metric("kerf_graphs") == 1)
         assert [pod.metric("kerf_graph_compiles_total") for pod in pods] == [0, 0]
+
+        context = ssl.create_default_context(cafile=authority.certificate)
+        context.load_cert_chain(*authority.issue("client"))
+        rest = Rest(types.SimpleNamespace(rest=f"{proxy_ip}:7452"), TOKEN, context)
+        wait_until(lambda: rest.send("/v2/models/m/ready")[0].status == 200)
+        assert_same(rest.run("m", ROWS), thin.session().run(None, ROWS))
 
         job["containers"][0]["command"] += ["--server", proxy.address]
         assert run(*Pod.prepare(tmp_path / "gc", job, files, proxy_ip)).startswith("freed 0 B")

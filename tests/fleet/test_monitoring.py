@@ -23,7 +23,7 @@ def samples(server):
     return {series: float(value) for series, value in (line.rsplit(" ", 1) for line in lines)}
 
 
-def test_all_series_exist_from_the_start_and_follow_the_conventions(kerfd, tmp_path):
+def test_all_series_exist_from_the_start_and_follow_the_conventions(kerfd, configured, tmp_path):
     require("promtool")
     at_start = samples(kerfd)
     transform(mlp(), tmp_path, kerfd, "--model-id", "anything").check(ROWS)
@@ -36,7 +36,10 @@ def test_all_series_exist_from_the_start_and_follow_the_conventions(kerfd, tmp_p
     labels = re.findall(r'method="(\w+)"', "".join(at_start))
     assert set(labels) == {line.split(".")[-1] for line in listed.split()}
 
-    exported = set(re.findall(r"# TYPE (kerf_\w+)", kerfd.get("/metrics")))
+    by_model = configured(model_metrics=1)
+    transform(mlp(), tmp_path, by_model).check(ROWS)
+    run("promtool", "check", "metrics", input=by_model.get("/metrics"))
+    exported = set(re.findall(r"# TYPE (kerf_\w+)", by_model.get("/metrics")))
     documented = re.findall(r"`(kerf_\w+)", (ROOT / "docs/operations.md").read_text())
     assert set(documented) == exported
     in_rules = re.findall(r"(?<![:\w])kerf_\w+", RULES.read_text())
@@ -103,7 +106,7 @@ def test_each_alert_fires_when_it_should():
 
 def test_every_query_of_the_dashboard_has_data(fleet, tmp_path):
     require("prometheus")
-    replica, port, folder = fleet.replica(), free_port(), tmp_path / "prometheus"
+    replica, port, folder = fleet.replica(model_metrics=5), free_port(), tmp_path / "prometheus"
     config = yaml.safe_load((DEPLOY / "compose/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "1s"}
     config["scrape_configs"][0]["static_configs"] = [{"targets": [replica.http]}]

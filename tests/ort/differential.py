@@ -1,4 +1,4 @@
-"""Holds thin and linked models to plain ONNX Runtime: values, shapes and a session's interface."""
+"""Holds thin, whole and linked models to plain ONNX Runtime: values, shapes and interface."""
 
 import copy
 
@@ -8,6 +8,7 @@ from forked import in_fork
 from harness import run_kerf
 from onnx_models import assert_same, plain_session, save, transform
 from random_models import BOUNDS, FAMILIES
+from rest_client import Rest
 
 
 def interface(session):
@@ -113,6 +114,7 @@ def check_random_model(family, seed, folder, server):
             for feeds, expected in cases:
                 shapes = {name: array.shape for name, array in feeds.items()}
                 assert_same(session.run(None, feeds), expected, tolerance)
+                assert_same(Rest(server).run("random", feeds), expected, tolerance)
         except Exception as error:
             del model.graph.initializer[:]
             text = onnx.printer.to_text(model)

@@ -134,6 +134,16 @@ def transform(model, folder, server, *flags):
     return Thin(source, out, json.loads(report.read_text()), result.stderr, server)
 
 
+def deploy(model, folder, server, model_id, *flags):
+    """For callers by name, with no thin model. Returns the command's result."""
+    source = save(model, folder / "model.onnx")
+    result = run_kerf(
+        "transform", source, "--model-id", model_id, "--server", server.address, *flags
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
 def shapes(path, server, *flags):
     result = run_kerf("shapes", path, "--json", "--server", server.address, *flags)
     assert result.returncode == 0, result.stderr

@@ -13,6 +13,7 @@ import onnxruntime as ort
 from onnx import TensorProto, numpy_helper
 
 from onnx_models import Observer, is_valid, plain_session, shapes, transform
+from rest_client import Rest
 
 DATA = Path(onnx.__file__).parent / "backend/test/data"
 SETS = ["node", "simple", "pytorch-converted", "pytorch-operator"]
@@ -75,6 +76,16 @@ class Case:
         for feeds, expected in self.data:
             assert_conforms(self.run(session, feeds), expected)
 
+    def check_by_name(self, server, report):
+        """Returns why it does not run whole, if the protocol has its types and it does not."""
+        if not set(self.types) <= ORDINARY | {TensorProto.STRING}:
+            return ""
+        if report["whole_obstacle"]:
+            return report["whole_obstacle"]
+        for feeds, expected in self.data:
+            assert_conforms(Rest(server).run(report["model_id"], feeds), expected)
+        return ""
+
     def check_bounds(self, bounds):
         tensors = ORDINARY | (NOT_IN_NUMPY - {TensorProto.UNDEFINED})
         if set(self.types[: len(self.inputs)]) <= tensors:
@@ -106,6 +117,7 @@ class Outcome:
     ordinary: bool = False
     error: str = ""
     on_host: str = ""
+    whole_obstacle: str = ""
 
 
 def judge(folder, scratch, server):
@@ -119,6 +131,7 @@ def judge(folder, scratch, server):
     try:
         thin = transform(case.path, scratch / folder.parent.name / case.name, server)
         case.check(thin.session())
+        outcome.whole_obstacle = case.check_by_name(server, thin.report)
         case.check_bounds(shapes(case.path, server))
         assert is_valid(thin.path) or not is_valid(case.path), "the thin model is not valid"
     except Exception as error:
@@ -162,3 +175,7 @@ def test_the_conformance_suite(kerfd, tmp_path, capsys):
             print(f"  {reason}: {', '.join(names)}")
     assert not failures, "\n".join(f"{name}: {error}" for name, error in failures.items())
     assert_only_the_listed_exceptions(outcomes)
+    obstacles = {outcome.name: outcome.whole_obstacle for outcome in passing}
+    assert {
+        name: why for name, why in obstacles.items() if why and "random numbers" not in why
+    } == {}

@@ -13,7 +13,17 @@ from nets import CAFFE2_PYTHON, op
 from onnx_models import parse, save
 from sandbox import DEV, run_without_the_checkout
 
-GUIDES = ["installation", "linking", "tuning", "onnx", "caffe2", "cli", "api", "writing-a-backend"]
+GUIDES = [
+    "installation",
+    "linking",
+    "tuning",
+    "onnx",
+    "caffe2",
+    "serving",
+    "cli",
+    "api",
+    "writing-a-backend",
+]
 RUN_PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in GUIDES)]
 ALL_PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 MODEL = """g (int64[batch, seq] input_ids) => (float[batch, seq, 4] scores) {

@@ -52,6 +52,37 @@ def test_transform_graphs_and_run(client, tmp_path):
     assert_same([client.run("mlp:0", {"x": x}, version=first["version"])["y"]], expected(x))
 
 
+def test_revisions(client, kerf, tmp_path):
+    x = floats(3, 40)
+    assert (
+        client.transform(save(mlp(1), tmp_path / "m.onnx"), model_id="mlp", stage=True)["revision"]
+        == 2
+    )
+    assert_same([client.run("mlp", {"x": x})["y"]], expected(x))
+    assert_same([client.run("mlp", {"x": x}, version=2)["y"]], expected(x, seed=1))
+    assert (client.promote("mlp"), client.rollback("mlp"), client.promote("mlp", 2)) == (2, 1, 2)
+    client.delete("mlp", 1)
+    (model,) = client.models()["models"]
+    assert [(each["number"], each["live"], each["calls"]) for each in model["revisions"]] == [
+        (2, True, 1)
+    ]
+    assert not client.explain(tmp_path / "thin.onnx")["runnable"]
+    client.delete("mlp")
+    with pytest.raises(kerf.NotFoundError, match="'-mlp' is not known"):
+        client.models("-mlp")
+
+
+def test_strings(client, kerf, tmp_path):
+    model = parse("g (string[n, k] s) => (string[k, n] t) { t = Transpose(s) }")
+    client.transform(save(model, tmp_path / "m.onnx"), model_id="words")
+    words = [["a", "é\0"], ["", "\udcff"]]
+    assert client.run("words", {"s": words})["t"].T.tolist() == words
+    for array in (np.array([["a", "bc"]]), np.array([[b"a", b"bc"]])):
+        assert client.run("words", {"s": array})["t"].tolist() == [["a"], ["bc"]]
+    with pytest.raises(kerf.InvalidArgumentError, match="has None among its strings"):
+        client.run("words", {"s": [["a", None]]})
+
+
 def test_arrays_of_any_layout(client):
     x = floats(6, 40)
     for array in (np.asfortranarray(x), x.astype(">f4"), x[::-2], x[:0]):

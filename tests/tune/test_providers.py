@@ -84,7 +84,8 @@ def test_it_offloads_an_opset_that_the_bundled_one_lacks(configured, shared_kerf
 
 def test_its_errors_name_the_op(configured, tmp_path):
     model = parse(
-        "g (float[n] x) => (float[2, m] y) { s = Constant<value_ints=[2, -1]>() [fold] y = Reshape(x, s) }"
+        """g (float[n] x) => (float[2, m] y) {
+        s = Constant<value_ints=[2, -1]>() [fold] y = Reshape(x, s) }"""
     )
     thin = transform(model, tmp_path, configured(backends=[NEWEST])).check({"x": floats(4)})
     with pytest.raises(Exception, match=r"fold.*cannot be reshaped"):

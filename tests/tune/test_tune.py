@@ -191,7 +191,8 @@ def test_a_fixed_batch_takes_that_many_rows(tune, tmp_path):
 
 def test_strings_and_an_input_with_a_default(tune, tmp_path):
     text = """g (string[n] words, float[64] shift) => (float[n, 64] y) {
-        ids = ai.onnx.ml.LabelEncoder<keys_strings=["é", "b"], values_int64s=[1, 2], default_int64=0>(words)
+        ids = ai.onnx.ml.LabelEncoder<keys_strings=["é", "b"], values_int64s=[1, 2],
+            default_int64=0>(words)
         e = Gather(table, ids)  y = Add(e, shift) }"""
     model = parse(text, weights={"table": (30, 64), "shift": (64,)}, ai_onnx_ml=3)
     assert counts(tune(model, {"words": np.array(["é", "b", "other"])}), tmp_path) == (2, 1)

@@ -50,8 +50,10 @@ class TenantTest : public testing::Test {
                                         const std::string& payload = PayloadOf()) {
     Record::Entry entry{Must(tenant().names().Parse(payload))};
     if (weight) entry = Must(tenant().names().Resolve(entry.source, {*weight}));
-    return tenant().deployer().Register(
+    const absl::StatusOr<Deployer::Registered> registered = tenant().deployer().Register(
         {.model_id = entry.source->name.model_id, .entries = {entry}}, finish_explicitly, nullptr);
+    if (!registered.ok()) return registered.status();
+    return registered->pending_id;
   }
 
   Digest LatestWeight() { return Must(tenant().Find({"m", 0}, "", nullptr))->weights().at(0); }

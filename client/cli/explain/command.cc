@@ -11,6 +11,7 @@
 #include "client/cli/output.h"
 #include "client/cli/request.h"
 #include "client/cli/session.h"
+#include "client/cli/thin_net.h"
 
 namespace kerf::cli {
 namespace {
@@ -110,6 +111,8 @@ absl::Status RequireOffload(const v1::Explanation& totals, double percent) {
 
 absl::Status Explain(const Flags& flags) {
   KERF_ASSIGN_OR_RETURN(const Job job, ReadJob(flags, v1::GOAL_EXPLAIN));
+  if (std::vector<std::string> payloads = PayloadsOf(job); !payloads.empty())
+    return ExplainThin(flags, std::move(payloads));
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
   KERF_ASSIGN_OR_RETURN(const v1::TransformResponse response, Ask(*client, job.request, flags));
   const v1::Report& report = response.report();

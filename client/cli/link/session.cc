@@ -9,6 +9,7 @@
 #include "client/cli/link/thin.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
+#include "client/cli/revision_name.h"
 #include "client/cli/session.h"
 #include "core/onnx/marks.h"
 #include "onnx/onnx_pb.h"
@@ -132,17 +133,21 @@ absl::StatusOr<v1::LinkResponse> LinkSession::AskService(const LinkSource& sourc
     KERF_ASSIGN_OR_RETURN(client_, OpenClient(flags_));
   }
   v1::LinkRequest request;
-  request.set_model_id(source.model_id);
-  if (!source.model.empty()) request.set_sha256(Digest::Of(source.model).hex());
+  if (source.model.empty()) {
+    KERF_ASSIGN_OR_RETURN(const RevisionName name,
+                          RevisionName::Resolve(*client_, source.model_id));
+    request.set_model_id(name.model_id);
+    request.set_revision(name.revision);
+  } else {
+    request.set_model_id(source.model_id);
+    request.set_sha256(Digest::Of(source.model).hex());
+  }
   request.set_portable(options().portable);
   request.set_kernels(options().kernels);
   request.set_cpu(CpuId());
   request.set_source_only(flags_.server.empty());
   const Progress progress("compiling on the server");
-  absl::StatusOr<v1::LinkResponse> response = client_->Link(request);
-  if (!absl::IsUnimplemented(response.status()) || !response.status().message().empty())
-    return response;
-  return Unsupported("kerfd at %s is too old to link from; upgrade it", Printable(flags_.server));
+  return UnlessTooOld(client_->Link(request), *client_, "to link from");
 }
 
 absl::StatusOr<LinkSession::Obtained> LinkSession::Install(const v1::LinkResponse& response,

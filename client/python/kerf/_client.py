@@ -77,6 +77,10 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
             yield f"{flag}={_text(value)}"
 
 
+def _revision_name(model: str, revision: int | None) -> str:
+    return model if revision is None else f"{model}@{revision}"
+
+
 def _failure(result: subprocess.CompletedProcess[str]) -> KerfError:
     _, separator, rest = result.stderr.rpartition(_RECORD_SEPARATOR)
     if separator:
@@ -140,8 +144,8 @@ class Client:
     ) -> dict[str, Any]:
         """Measures engines and precisions, and returns the recipe, which it also writes to `out`.
 
-        `samples` is an .npz file or a folder of them, or arrays by input whose rows are the samples,
-        or a sequence with such a mapping for each request.
+        `samples` is an .npz file or a folder of them, or arrays by input whose rows are the
+        samples, or a sequence with such a mapping for each request.
         """
         with tempfile.TemporaryDirectory() as folder:
             recipe = Path(folder, "recipe.json") if out is None else Path(out)
@@ -161,15 +165,20 @@ class Client:
     def transform(
         self,
         net: str | os.PathLike[str],
-        out: str | os.PathLike[str],
+        out: str | os.PathLike[str] | None = None,
         *,
         out_weights: str | os.PathLike[str] | None = None,
+        stage: bool = False,
         **options: Unpack[Options],
     ) -> dict[str, Any]:
-        """Writes the net with Onnxifi ops to `out`, and returns the report."""
+        """Deploys the net as a revision, and returns the report, which has its number.
+
+        With `out`, it writes the thin net there. Without, callers run the model by name.
+        With `stage`, the revision runs only for callers who name it.
+        """
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder, "report.json")
-            files = {"out": out, "out_weights": out_weights, "report": report}
+            files = {"out": out, "out_weights": out_weights, "report": report, "stage": stage}
             self._on_net("transform", net, options, files)
             return dict(json.loads(report.read_bytes()))
 
@@ -180,7 +189,10 @@ class Client:
         html: str | os.PathLike[str] | None = None,
         **options: Unpack[Options],
     ) -> dict[str, Any]:
-        """The report that a transform would give, with its "explanation". Registers nothing."""
+        """The report that a transform would give, with its "explanation". Registers nothing.
+
+        For a thin model, it is its "partitions", and whether it is "runnable" on the server.
+        """
         result = self._on_net("explain", net, options, {"json": True, "html": html})
         return dict(json.loads(result.stdout))
 
@@ -188,11 +200,33 @@ class Client:
         """The cached graphs and their names, as `kerf graphs --json` gives them."""
         return dict(json.loads(self._call("graphs", ["--json"]).stdout))
 
+    def models(self, model: str | None = None) -> dict[str, Any]:
+        """All models or one, with their revisions, as `kerf models --json` gives them."""
+        return dict(json.loads(self._call("models", ["--json"], model=model).stdout))
+
+    def promote(self, model: str, revision: int | None = None) -> int:
+        """Makes that revision live, by default the newest, and returns its number."""
+        result = self._call("promote", ["--json"], model=_revision_name(model, revision))
+        return int(json.loads(result.stdout)["revision"])
+
+    def rollback(self, model: str) -> int:
+        """Goes back to the revision that was live before, and returns its number."""
+        return int(json.loads(self._call("rollback", ["--json"], model=model).stdout)["revision"])
+
+    def delete(self, model: str, revision: int | None = None) -> None:
+        """Removes that revision, or else all of the model."""
+        self._call("delete", [], model=_revision_name(model, revision))
+
     def run(
-        self, model: str, inputs: Mapping[str, ArrayLike], *, version: str | None = None
+        self, model: str, inputs: Mapping[str, ArrayLike], *, version: str | int | None = None
     ) -> dict[str, NDArray[Any]]:
-        """Runs the partition "<model_id>:<position>", by default in its latest version."""
-        return self._runner.run(self._server or "", model, version or "", inputs)
+        """Runs the whole model "<model_id>", or the partition "<model_id>:<position>".
+
+        `version` is a revision's number or a partition's version. The default is the live one.
+        Strings come back as arrays of str, as from ONNX Runtime.
+        """
+        wanted = "" if version is None else str(version)
+        return self._runner.run(self._server or "", model, wanted, inputs)
 
     @functools.cached_property
     def _runner(self) -> Runner:
@@ -223,11 +257,13 @@ class Client:
             return self._call(command, [*path, *_flags(flags)], spec or "")
 
     def _call(
-        self, command: str, arguments: Iterable[str], stdin: str = ""
+        self, command: str, arguments: Iterable[str], stdin: str = "", model: str | None = None
     ) -> subprocess.CompletedProcess[str]:
         where = _flags({"server": self._server, "config": self._config})
+        # "--" keeps an id from being read as a flag.
+        named = [] if model is None else ["--", model]
         result = subprocess.run(
-            [KERF, "--json-errors", command, *arguments, *where],
+            [KERF, "--json-errors", command, *arguments, *where, *named],
             input=stdin,
             capture_output=True,
             encoding="utf-8",

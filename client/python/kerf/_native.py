@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterator, Mapping
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,8 @@ class _Array(ctypes.Structure):
     )
 
 
+# Before each string.
+_LENGTH = struct.Struct("<I")
 _OnOutput = CFUNCTYPE(None, POINTER(_Array))
 _OnError = CFUNCTYPE(None, c_int, c_char_p)
 
@@ -48,20 +51,41 @@ def _c_string(text: str) -> bytes:
     return text.encode()
 
 
-def _packed(value: ArrayLike) -> NDArray[Any]:
+def _packed_strings(name: str, strings: NDArray[Any]) -> Iterator[bytes]:
+    for element in strings.flat:
+        if not isinstance(element, (str, bytes)):
+            raise InvalidArgumentError(f"input {name!r} has {element!r} among its strings")
+        encoded = element.encode(errors="surrogateescape") if isinstance(element, str) else element
+        yield _LENGTH.pack(len(encoded)) + encoded
+
+
+def _lend(name: str, value: ArrayLike, kept: list[NDArray[Any]]) -> _Array:
+    """The result points into an array that it adds to `kept`."""
     array = np.asarray(value)
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
-
-
-def _lend(name: str, array: NDArray[Any]) -> _Array:
+    if array.dtype.kind in "OSTU":
+        # NumPy's own strings would lose their trailing NULs.
+        strings = np.asarray(value, object)
+        dtype, packed = "object", np.frombuffer(b"".join(_packed_strings(name, strings)), np.uint8)
+    else:
+        dtype = array.dtype.name
+        packed = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    kept.append(packed)
     dims = (c_int64 * array.ndim)(*array.shape)
-    dtype = array.dtype.name.encode()
-    return _Array(_c_string(name), dtype, dims, array.ndim, array.ctypes.data, array.nbytes)
+    return _Array(
+        _c_string(name), dtype.encode(), dims, array.ndim, packed.ctypes.data, packed.nbytes
+    )
 
 
 def _copy(lent: _Array) -> NDArray[Any]:
     array = np.empty(lent.dims[: lent.rank], lent.dtype.decode())
-    ctypes.memmove(array.ctypes.data, lent.data, lent.size)
+    if array.dtype != object:
+        ctypes.memmove(array.ctypes.data, lent.data, lent.size)
+        return array
+    packed, end = ctypes.string_at(lent.data, lent.size), 0
+    for index in np.ndindex(array.shape):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(packed, end)[0]
+        array[index] = packed[start:end].decode(errors="surrogateescape")
     return array
 
 
@@ -78,8 +102,8 @@ class Runner:
     def run(
         self, server: str, model: str, version: str, inputs: Mapping[str, ArrayLike]
     ) -> dict[str, NDArray[Any]]:
-        arrays = {name: _packed(value) for name, value in inputs.items()}
-        lent = (_Array * len(arrays))(*(_lend(name, array) for name, array in arrays.items()))
+        kept: list[NDArray[Any]] = []
+        lent = (_Array * len(inputs))(*(_lend(name, value, kept) for name, value in inputs.items()))
         outputs: dict[str, NDArray[Any]] = {}
         failures: list[BaseException] = []
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/string_ops.h"
 #include "base/text.h"
 #include "core/onnx/ops/schemas.h"
 
@@ -33,7 +34,7 @@ bool IsRuntimeOp(const std::string& domain, const std::string& op) {
 
 std::string WhyPinned(const Graph& graph, const Node& node,
                       const std::map<std::string, int64_t>& opsets) {
-  if (!IsKnownDomain(node.domain))
+  if (!IsKnownDomain(node.domain) && node.domain != string_ops::kDomain)
     return absl::StrCat("its domain ", Quote(node.domain), " is not known");
   if (!opsets.contains(node.domain))
     return absl::StrCat("the model does not import its domain ", Quote(node.domain));

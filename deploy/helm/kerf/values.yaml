@@ -41,12 +41,17 @@ tls:
 # Lets replicas go without TLS.
 insecure: false
 
+rest:
+  # Serve models over HTTP too: on port 7452, or in node mode on rest.sock beside the other socket.
+  enabled: false
+
 tokens:
   # A secret with tokens.json.
   secret: ""
 
 serviceAccount:
   annotations: {}
+# For kerfd, such as OTEL_EXPORTER_OTLP_ENDPOINT for traces.
 env: []
 podAnnotations: {}
 nodeSelector: {}

@@ -45,6 +45,9 @@ spec:
       {{- end }}
       args:
         - --listen={{ ternary "unix:/run/kerf/kerfd.sock" "0.0.0.0:7450" $onNode }}
+        {{- if .Values.rest.enabled }}
+        - --rest={{ ternary "unix:/run/kerf/rest.sock" "0.0.0.0:7452" $onNode }}
+        {{- end }}
         - --http=0.0.0.0:7451
         - --store=/var/lib/kerf/store
         - --config=/etc/kerf/config/config.json
@@ -74,6 +77,9 @@ spec:
       ports:
         {{- if not $onNode }}
         - {name: grpc, containerPort: 7450}
+        {{- if .Values.rest.enabled }}
+        - {name: rest, containerPort: 7452}
+        {{- end }}
         {{- end }}
         - {name: http, containerPort: 7451}
       # The kubelet's gRPC probes have no TLS, and neither has this port.

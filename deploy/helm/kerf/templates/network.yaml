@@ -13,7 +13,7 @@ spec:
     - ports: [{port: http}]
       from: {{ toJson .Values.networkPolicy.scrapers }}
     {{- if $replicas }}
-    - ports: [{port: grpc}]
+    - ports: [{port: grpc}, {port: rest}]
       from:
         - podSelector:
             matchLabels: {{- include "kerf.selector" (list . "proxy") | nindent 14 }}
@@ -30,7 +30,7 @@ spec:
     matchLabels: {{- include "kerf.selector" (list . "proxy") | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: grpc}]
+    - ports: [{port: grpc}, {port: rest}]
       from: {{ toJson .Values.networkPolicy.clients }}
     - ports: [{port: grpc}]
       from:

@@ -17,6 +17,9 @@ spec:
   selector: {{- include "kerf.selector" $proxy | nindent 4 }}
   ports:
     - {name: grpc, port: 7450, targetPort: grpc}
+    {{- if .Values.rest.enabled }}
+    - {name: rest, port: 7452, targetPort: rest}
+    {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -41,6 +44,9 @@ spec:
           command: [nginx, -e, stderr, -p, /var/cache/nginx, -c, /etc/kerf/proxy/nginx.conf]
           ports:
             - {name: grpc, containerPort: 7450}
+            {{- if .Values.rest.enabled }}
+            - {name: rest, containerPort: 7452}
+            {{- end }}
           readinessProbe:
             tcpSocket: {port: grpc}
             periodSeconds: 5
