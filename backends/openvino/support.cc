@@ -95,6 +95,8 @@ std::string WhyNotItsForm(const Graph& graph, const Node& node) {
       graph.type(node.outputs[0]).dtype == DType::kBool)
     return "float32 to bool";
   if (node.op == "Range") return WhyNotItsRange(graph, node);
+  if (node.op == "Tile" && onnx_ops::ConstantOf(graph, node.inputs.back()) == nullptr)
+    return "repeats that are not constant";
   if (AttrOf<int64_t>(node, "training_mode", 0) != 0 ||
       (node.op == "Dropout" && node.inputs.size() > 2))
     return "training_mode";

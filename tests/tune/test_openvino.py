@@ -54,6 +54,18 @@ def test_what_it_is_not_offered_goes_to_the_next_backend(configured, tmp_path):
     assert "not known to give ONNX Runtime's answers for Mul with float64" in reasons["Mul"]
 
 
+def test_it_tiles_only_by_constants(shared_kerfd, tmp_path):
+    """With these repeats as an input, it gives the elements in another order."""
+    x, repeats = floats(2, 3, 4, 5), np.array([2, 2, 2, 2])
+    text = "g (float[2, 3, 4, 5] x%s) => (float[a, b, c, d] y) { y = Tile(x, r) }"
+    constant = transform(
+        parse(text % "", weights={"r": repeats}), tmp_path, shared_kerfd, *OPENVINO
+    )
+    assert constant.check({"x": x}).ops == ["Onnxifi"]
+    given = transform(parse(text % ", int64[4] r"), tmp_path, shared_kerfd, *OPENVINO)
+    assert "repeats that are not constant" in given.check({"x": x, "r": repeats}).reasons["Tile"]
+
+
 def test_the_conformance_suite(kerfd, tmp_path, capsys):
     def judge(folder):
         try:
