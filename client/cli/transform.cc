@@ -150,12 +150,6 @@ absl::StatusOr<Deployed> DeployAllThatCompiles(const Flags& flags, const Job& jo
 absl::StatusOr<Job> ReadSource(const Flags& flags) {
   KERF_RETURN_IF_ERROR(CheckOutputNames(flags));
   KERF_ASSIGN_OR_RETURN(Job job, ReadJob(flags, v1::GOAL_UNSPECIFIED));
-  if (!PayloadsOf(job).empty()) {
-    return Invalid(
-        "%s is a thin model already; transform its source. 'kerf explain' says whether a server "
-        "can run it",
-        Quote(flags.net.string()));
-  }
   v1::TransformRequest& request = job.request;
   request.set_stage(flags.stage);
   request.set_by_name(flags.out.empty());
@@ -166,6 +160,21 @@ absl::StatusOr<Job> ReadSource(const Flags& flags) {
         "without a server, only a net whose weights the store holds gets a revision; add "
         "--out-weights");
   return job;
+}
+
+// The ops that a thin model has left on its host can still be cut out.
+absl::Status RefuseIfThinAndDone(const Flags& flags, const Job& job, const Client& client) {
+  if (PayloadsOf(job).empty()) return absl::OkStatus();
+  if (!job.request.by_name()) {
+    v1::TransformRequest request = job.request;
+    request.set_goal(v1::GOAL_EXPLAIN);
+    KERF_ASSIGN_OR_RETURN(const v1::TransformResponse planned, Ask(client, request, flags));
+    if (planned.report().partitions_size() > 0) return absl::OkStatus();
+  }
+  return Invalid(
+      "%s is a thin model already; transform its source. 'kerf explain' says whether a server can "
+      "run it",
+      Quote(flags.net.string()));
 }
 
 absl::StatusOr<std::vector<OutputFile>> FilesFor(const Flags& flags, const Job& job,
@@ -185,6 +194,7 @@ absl::Status Transform(const Flags& flags) {
     if (!path.empty()) KERF_RETURN_IF_ERROR(CheckWritable(path));
   }
   KERF_ASSIGN_OR_RETURN(const auto client, OpenClient(flags));
+  KERF_RETURN_IF_ERROR(RefuseIfThinAndDone(flags, job, *client));
   // A server without revisions would ignore both.
   if (job.request.stage() || job.request.by_name())
     KERF_RETURN_IF_ERROR(ListModels(*client, "-").status());

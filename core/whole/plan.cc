@@ -20,7 +20,7 @@ using Backends = std::span<const Backend* const>;
 
 // Only that has kerf's own ops, and gives the answers that a host would.
 bool CanStandInForHost(const BackendTraits& traits) {
-  return traits.fuses_lookups && !traits.fixed_shapes;
+  return traits.fuses_lookups && !traits.fixed_shapes && traits.format == ModelFormat::kOnnx;
 }
 
 // `originals` are the values that the graph's `ports` stand for.

@@ -115,9 +115,11 @@ def test_equal_requests_give_equal_bytes_embedded_or_served(kerfd, remote, tmp_p
     embedded = model.transform()
     assert not (tmp_path / "data").exists()
     assert re.fullmatch("unnamed_[0-9a-f]{16}", embedded.report["model_id"])
-    assert model.transform(server=kerfd) == embedded
+    # Only the server has registered it.
+    served = embedded._replace(report={**embedded.report, "revision": 1})
+    assert model.transform(server=kerfd) == served
     model.verify(remote, embedded.net, [1])
-    assert model.transform(server=kerfd) == embedded
+    assert model.transform(server=kerfd) == served
 
 
 def test_an_input_beyond_its_bound_is_an_error_that_names_both(host):

@@ -117,7 +117,7 @@ ROWS = np.zeros((2, 32), np.float32)
     ("request_", "message"),
     [
         (infer_request(ROWS, model_name="a:b:1"), "model 'a:b:1' is not known"),
-        (infer_request(ROWS, model_name="plain"), "is not <model_id>:<position>"),
+        (infer_request(ROWS, model_name="plain"), "model 'plain' is not known"),
         (infer_request(ROWS, model_version="0123"), "has no version '0123'"),
         (infer_request(ROWS, raw_input_contents=["AAAA"]), "is float32[2,32], but has 3 bytes"),
         (infer_request(ROWS, inputs=[], raw_input_contents=[]), "input 'x' is missing"),

@@ -51,7 +51,7 @@ def test_a_thin_net_whose_weights_are_held_runs_whole_too(kerfd, tmp_path):
     )
     check(model, kerfd)
     assert "can run it" in kerf("explain", out, "--server", kerfd.address)
-    assert "transform its source" in run_kerf("transform", out, "-o", tmp_path / "again.pb").stderr
+    assert "transform its source" in run_kerf("transform", out, "--model-id", "again").stderr
 
 
 def test_what_is_in_the_way_is_named(kerfd, tmp_path):
