@@ -57,7 +57,7 @@ def test_another_replica_loads_a_graph_without_compiling_or_fetching_weights(fle
     assert (second.compiles, list((second.store / "weights").iterdir())) == (0, [])
     assert second.metric('kerf_cache_hits_total{tier="bucket"}') == 1
     assert {key.split("/")[0] for key in fleet.objects()} == {
-        *("weights", "records", "artifacts", "parts")
+        *("weights", "records", "revisions", "artifacts", "parts")
     }
     again = transform(mlp(), tmp_path, second, "--model-id", "../m", "--max-batch", 9).check(ROWS)
     assert (again.report["partitions"][0]["changed"], second.compiles) == (["bound"], 1)
@@ -292,18 +292,18 @@ def test_replicas_follow_each_others_updates_and_deletions(fleet, tmp_path):
     assert (len(fleet.objects("weights")), len(fleet.objects("artifacts"))) == (2, 1)
     kerf("delete", "other", "--server", second.address)
     kerf("gc", "--grace", 0, "--server", second.address)
-    assert fleet.objects() == {}
+    assert fleet.objects().keys() == {"revisions/switched"}
 
 
 def test_a_lease_on_one_replica_keeps_a_version_from_all_replicas_retention(fleet, tmp_path):
     holder, other = (fleet.replica(retention_seconds=8) for _ in range(2))
     session = transform(mlp(0), tmp_path / "0", holder, "--model-id", "m").session()
-    for seed in (1, 2):
+    for seed in (1, 2, 3):
         transform(mlp(seed), tmp_path / str(seed), other, "--model-id", "m")
-    leased, _, latest = versions(other, "m:0")
-    wait_until(lambda: len(versions(other, "m:0")) < 3)
+    leased, _, previous, latest = versions(other, "m:0")
+    wait_until(lambda: len(versions(other, "m:0")) < 4)
     time.sleep(1)
-    assert versions(other, "m:0") == [leased, latest]
+    assert versions(other, "m:0") == [leased, previous, latest]
     session.run(None, ROWS)
 
 

@@ -85,7 +85,7 @@ def test_a_name_has_the_hosts_ops_and_weights_and_outlives_restarts_and_collecti
     for kind in ("weights", "artifacts", "parts"):
         assert not list((kerfd.store / kind).iterdir())
     assert_runs_as(linked.path, thin.source)
-    assert "has no ready version" in refusal("link", *by_name(kerfd), "-o", linked.path)
+    assert "'ranker' is not known" in refusal("link", *by_name(kerfd), "-o", linked.path)
     assert "lacks weight" in refusal(
         "link", thin.path, "--server", kerfd.address, "-o", linked.path
     )

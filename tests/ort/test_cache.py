@@ -246,12 +246,15 @@ def test_retention_ends_old_versions_that_nobody_leases(configured, tmp_path):
     server = configured(retention_seconds=1)
     leased = transform(mlp(0), tmp_path / "0", server, "--model-id", "m").session()
     transform(mlp(1), tmp_path / "1", server, "--model-id", "m")
-    latest = transform(mlp(2), tmp_path / "2", server, "--model-id", "m")
-    wait_until(lambda: len(files(server, "weights")) == 4)
+    # The one before the latest stays for a rollback.
+    previous = transform(mlp(2), tmp_path / "2", server, "--model-id", "m")
+    latest = transform(mlp(3), tmp_path / "3", server, "--model-id", "m")
+    wait_until(lambda: len(files(server, "weights")) == 6)
     leased.run(None, ROWS)
     del leased
-    wait_until(lambda: len(files(server, "weights")) == 2)
-    assert len(server.graphs()) == 1
+    wait_until(lambda: len(files(server, "weights")) == 4)
+    assert len(server.graphs()) == 2
+    previous.check(ROWS)
     latest.check(ROWS)
 
 

@@ -125,7 +125,9 @@ def test_the_source_is_never_overwritten(out, tmp_path):
     source = save(model, tmp_path / "model.onnx")
     result = run_kerf("transform", source, "-o", tmp_path / out, "--block", 0)
     assert (result.returncode, "would replace" in result.stderr) == (1, True), result.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "thin.onnx.data"]
+    files = sorted(path.name for path in tmp_path.iterdir() if path.name != "data")
+    assert files == ["model.onnx", "thin.onnx.data"]
+    assert '"live": true' not in run_kerf("models", "--json").stdout
 
 
 @pytest.mark.parametrize("on_host", [False, True])

@@ -29,30 +29,30 @@ def test_a_restart_ends_no_version_that_an_idle_session_has(configured, tmp_path
     server = configured(retention_seconds=1)
     old = deploy(mlp(0), tmp_path / "0", server)
     session = old.session()
-    for seed in (1, 2):
+    for seed in (1, 2, 3):
         deploy(mlp(seed), tmp_path / str(seed), server)
     leased = versions(server)[0]
     server.kill()
     time.sleep(3)  # Now all are older than the retention.
     server.start()
-    wait_until(lambda: len(versions(server)) < 3)
+    wait_until(lambda: len(versions(server)) < 4)
     time.sleep(1.5)
-    assert versions(server)[:-1] == [leased]
+    assert versions(server)[:-2] == [leased]
     assert_same(session.run(None, ROWS), old.check(ROWS).session().run(None, ROWS))
 
 
 def test_retention_counts_from_the_last_run_also_for_a_command(configured, tmp_path):
     server = configured(retention_seconds=2)
-    for seed in range(3):
+    for seed in range(4):
         deploy(mlp(seed), tmp_path / str(seed), server)
-    client, (used, unused, latest) = Rpc(server), versions(server)
+    client, (used, unused, previous, latest) = Rpc(server), versions(server)
     wait_until(lambda: client.run("m:0", ROWS, used) and unused not in versions(server))
     server.kill()
     (tmp_path / "data").mkdir()
     (tmp_path / "data/kerf").symlink_to(server.store)
     kerf("gc", "--grace", 0, "--config", tmp_path / "config.json")
     server.start()
-    assert versions(server) == [used, latest]
+    assert versions(server) == [used, previous, latest]
 
 
 def test_opening_an_expired_version_neither_moves_its_name_nor_brings_it_back(configured, tmp_path):
@@ -61,8 +61,9 @@ def test_opening_an_expired_version_neither_moves_its_name_nor_brings_it_back(co
     longer = mlp()
     longer.graph.node[-1].output[0] = "z"
     longer.graph.node.extend(parse("g (z) => (y) { y = Neg(z) }").graph.node)
+    deploy(mlp(1), tmp_path / "kept for a rollback", server)
     second = deploy(longer, tmp_path / "2", server)
-    wait_until(lambda: len(versions(server)) == 1)
+    wait_until(lambda: len(versions(server)) == 2)
     current = versions(server)
     first.check(ROWS)
     assert versions(server) == current

@@ -30,7 +30,7 @@ def test_the_screen(tmp_path):
         "Offloading Sin would merge the 2 partitions into 1 and move 2 ops off the host",
         "Best run linked: only if the host's ops have an ONNX form, which 'kerf link' checks",
         "Or thin: a call to kerfd is slow beside its work",
-        "Or by name: a name runs one partition, which here is not the whole net",
+        "Or by name: for callers that have only an HTTP or a gRPC client, at the cost of a call",
         "",
         "Partition 0 on ort: 1 op, 25% of the work, 0 B of weights, at most 256 B of activations",
         "  inputs   x float32[batch<=4,8]",
@@ -193,7 +193,7 @@ def test_names_cannot_drive_the_terminal(tmp_path):
     evil = "\x1b[2J\n"
     ops = [op("Relu", ["x"], [evil]), op(evil, [evil], ["y"], name=evil)]
     result = run_kerf("explain", write(tmp_path, ops), "--input", "x=4,8")
-    assert result.stdout.count(r"\x1B[2J\x0A") == 4
+    assert result.stdout.count(r"\x1B[2J\x0A") == 5
     assert "\x1b" not in result.stdout + result.stderr
 
 

@@ -151,7 +151,7 @@ def test_exceptions_go_by_cause(kerf, client, configured, tmp_path, monkeypatch)
                 lambda: client.explain(model, inputs={"z": [1]}),
             ),
             (kerf.InvalidArgumentError, "9.*8", lambda: client.run("mlp:0", {"x": floats(9, 40)})),
-            (kerf.InvalidArgumentError, "cannot carry", lambda: client.run("mlp:0", {"x": ["a"]})),
+            (kerf.InvalidArgumentError, "take strings", lambda: client.run("mlp:0", {"x": ["a"]})),
             (kerf.InvalidArgumentError, "NUL", lambda: client.run("mlp:0\0", x)),
             (kerf.InvalidArgumentError, "HOST:PORT", lambda: kerf.Client("here").run("mlp:0", x)),
             (kerf.NotFoundError, "No such file", lambda: client.explain(tmp_path / "none.onnx")),
@@ -227,7 +227,7 @@ def test_link(kerf, client, kerfd, tmp_path):
         assert_same(
             plain_session(tmp_path / folder / "model.onnx").run(None, {"x": x}), expected(x)
         )
-    with pytest.raises(kerf.NotFoundError, match="has no ready version"):
+    with pytest.raises(kerf.NotFoundError, match="'other' is not known"):
         client.link(None, tmp_path / "c.onnx", model="other")
     with pytest.warns(UserWarning, match="cannot reach kerfd"):
         kerf.link(

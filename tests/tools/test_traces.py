@@ -1,7 +1,6 @@
 """kerfd's spans, as OTLP receivers built on OpenTelemetry's own protos get them."""
 
 import contextlib
-import gzip
 import http.server
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -68,7 +67,8 @@ def over_grpc(receiver):
 def over_http(receiver):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            assert "Content-Encoding" not in self.headers
             receiver.headers = {name.lower(): value for name, value in self.headers.items()}
             if self.path == "/v1/traces":
                 receiver.Export(trace_service_pb2.ExportTraceServiceRequest.FromString(body))

@@ -132,7 +132,7 @@ def test_the_configuration(triton):
         ("s", "TYPE_STRING", [-1], False),
         ("unread", "TYPE_INT64", [2], True),
         ("t", "TYPE_STRING", [-1], False),
-        ("size", "TYPE_INT64", [1], False),
+        ("size", "TYPE_INT64", [-1], False),
     ]
 
 
