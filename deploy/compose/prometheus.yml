@@ -6,3 +6,5 @@ scrape_configs:
   - job_name: kerf
     static_configs:
       - targets: ["kerfd:7451"]
+        # By this the alerts know a replica that has never answered.
+        labels: {app: kerfd}

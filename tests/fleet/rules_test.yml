@@ -17,6 +17,65 @@ tests:
           - exp_labels: {severity: critical, job: kerf, instance: a}
             exp_annotations: {summary: kerfd at a does not answer.}
 
+  - name: a replica that crashes at every start has never had metrics
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kerf", instance="a", app="kerfd"}', values: 0x10}
+      - {series: 'up{job="kerf", instance="b", app="kerfd"}', values: 0 0 0 1x7}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: KerfDown}
+      - eval_time: 10m
+        alertname: KerfDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: kerf, instance: a, app: kerfd}
+            exp_annotations: {summary: kerfd at a does not answer.}
+
+  - name: a replica is still down after two days
+    interval: 2m
+    input_series:
+      - {series: 'up{job="kerf", instance="a"}', values: 1x2 0x1500 1x9}
+      - {series: 'kerf_build_info{job="kerf", instance="a"}', values: 1x2 stale}
+    alert_rule_test:
+      - eval_time: 49h
+        alertname: KerfDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: kerf, instance: a}
+            exp_annotations: {summary: kerfd at a does not answer.}
+      - {eval_time: 50h20m, alertname: KerfDown}
+
+  - name: a pod that is no target any more is missed, unless another has replaced it
+    interval: 1m
+    input_series:
+      - {series: 'up{job="short", instance="a", app="kerfd"}', values: 1x200}
+      - {series: 'up{job="short", instance="b", app="kerfd"}', values: 1x60 stale}
+      - {series: 'up{job="empty", instance="c", app="kerfd"}', values: 1x60 stale}
+      - {series: 'up{job="rolled", instance="d", app="kerfd"}', values: 1x60 stale}
+      - {series: 'up{job="rolled", instance="e", app="kerfd"}', values: _x58 1x142}
+    alert_rule_test:
+      - {eval_time: 65m, alertname: KerfReplicaMissing}
+      - eval_time: 80m
+        alertname: KerfReplicaMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: short}
+            exp_annotations: {summary: short has 1 fewer replicas among its targets than usual.}
+          - exp_labels: {severity: warning, job: empty}
+            exp_annotations: {summary: empty has 1 fewer replicas among its targets than usual.}
+      - {eval_time: 200m, alertname: KerfReplicaMissing}
+      - {eval_time: 200m, alertname: KerfAbsent}
+
+  - name: no replica is a target
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kerf", instance="a", app="kerfd"}', values: 1x5 stale}
+      - {series: 'up{job="other", instance="b"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: KerfAbsent}
+      - eval_time: 26h
+        alertname: KerfAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: No kerfd is among the targets. Check its pods and the scrape configuration.}
+
   - name: one restart is an upgrade, three are a fault
     interval: 1m
     input_series:

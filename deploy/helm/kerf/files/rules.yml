@@ -1,6 +1,17 @@
 groups:
   - name: kerf.records
     rules:
+      # The targets that are kerfd. One that has never answered is known only by its label. One that has
+      # stays known for as long as it is a target, since the record feeds itself.
+      - record: job_instance:kerf_replica:known
+        expr: |
+          group by (job, instance) (
+            up{app="kerfd"} or kerf_build_info
+            or (up and on (job, instance) last_over_time(job_instance:kerf_replica:known[1d])))
+      - record: job:kerf_replicas:count
+        expr: count by (job) (job_instance:kerf_replica:known)
+      - record: job:kerf_replicas:median2h
+        expr: floor(quantile_over_time(0.5, job:kerf_replicas:count[2h]))
       - record: job:kerf_calls:rate5m
         expr: sum by (job) (rate(kerf_calls_total[5m]))
       # Of the codes that are the server's fault.
@@ -16,14 +27,31 @@ groups:
   - name: kerf.alerts
     rules:
       - alert: KerfDown
-        expr: up == 0 and on (job, instance) last_over_time(kerf_build_info[1d])
+        expr: up == 0 and on (job, instance) job_instance:kerf_replica:known
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: kerfd at {{ $labels.instance }} does not answer.
 
+      # By count, since a rollout gives pods new names. After a scale-down it lasts up to an hour.
+      - alert: KerfReplicaMissing
+        expr: job:kerf_replicas:median2h - (job:kerf_replicas:count or 0 * job:kerf_replicas:median2h) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has {{ $value }} fewer replicas among its targets than usual."
+
+      - alert: KerfAbsent
+        expr: absent(job:kerf_replicas:count)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No kerfd is among the targets. Check its pods and the scrape configuration.
+
       - alert: KerfRestarting
-        expr: changes(process_start_time_seconds[30m]) >= 3 and on (job, instance) kerf_build_info
+        expr: |
+          changes(process_start_time_seconds[30m]) >= 3
+          and on (job, instance) job_instance:kerf_replica:known
         labels: {severity: warning}
         annotations:
           summary: kerfd at {{ $labels.instance }} keeps restarting. Check its memory limit and its log.

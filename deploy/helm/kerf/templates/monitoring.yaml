@@ -17,6 +17,8 @@ spec:
       # A replica keeps its name when its address changes.
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_name], targetLabel: instance}
+        # By this the alerts know a replica that has never answered.
+        - {action: replace, replacement: kerfd, targetLabel: app}
 {{- end }}
 {{- if .Values.monitoring.rules }}
 ---
