@@ -17,6 +17,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kMaxPollInterval(500);
+constexpr milliseconds kIdleTime(1000);
+constexpr milliseconds kPatienceAfterIdling(3000);
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
@@ -36,7 +38,7 @@ Connection::Connection(const Settings& settings, Deadline deadline)
 bool Connection::IsUsable() {
   if (abandoned_) return false;
   const MutexLock lock(mutex_);
-  return !failure_ && session_.AcceptsCalls();
+  return !failure_ && session_.AcceptsCalls() && session_.HasRoom();
 }
 
 void Connection::PollIfIdle() {
@@ -57,11 +59,19 @@ void Connection::AbandonAfterFork() {
 }
 
 // A compile or a run may take any time, so what counts is silence: a live server answers a ping.
+// A firewall may have dropped an idle connection without a reset. That says nothing of the server,
+// so the call soon fails in a way that has it tried on a new one.
 void Connection::CheckAlive(Clock::time_point since) {
+  const bool has_idled =
+      last_received_ != Clock::time_point() && since - last_received_ > kIdleTime;
+  const milliseconds patience = has_idled ? std::min(timeout_, kPatienceAfterIdling) : timeout_;
   const auto silence = Clock::now() - std::max(since, last_received_);
-  if (silence > timeout_) Fail(RpcError(Code::kKeepaliveTimeout, "it has stopped answering"));
+  if (silence > patience) {
+    Fail(RpcError(has_idled ? Code::kUnavailable : Code::kKeepaliveTimeout,
+                  "it has stopped answering"));
+  }
   if (failure_) throw RpcError(*failure_);
-  if (silence > timeout_ / 4 && !std::exchange(ping_outstanding_, true)) {
+  if (silence > patience / 4 && !std::exchange(ping_outstanding_, true)) {
     session_.Ping();
     Write();
   }

@@ -122,6 +122,7 @@ Http2Session::Http2Session(std::string authority, Credentials credentials)
 }
 
 int32_t Http2Session::Open(std::string_view method, std::string_view affinity) {
+  if (!HasRoom()) throw RpcError(Code::kUnavailable, "it allows no more calls on a connection");
   std::vector headers = {Header(":method", "POST"),
                          Header(":scheme", credentials_.uses_tls() ? "https" : "http"),
                          Header(":path", method),
@@ -169,6 +170,18 @@ bool Http2Session::AcceptsCalls() const {
 void Http2Session::Consume(std::string_view received) {
   Checked(nghttp2_session_mem_recv2(
       session_.get(), reinterpret_cast<const uint8_t*>(received.data()), received.size()));
+  if (streams_.size() > MostStreams()) RefuseWaitingStreams();
+}
+
+size_t Http2Session::MostStreams() const {
+  return nghttp2_session_get_remote_settings(session_.get(),
+                                             NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+}
+
+void Http2Session::RefuseWaitingStreams() {
+  for (auto& [id, stream] : streams_) {
+    if (nghttp2_session_find_stream(session_.get(), id) == nullptr) stream.response.CutOff();
+  }
 }
 
 void Http2Session::Produce(std::string& buffer, size_t limit) {

@@ -29,7 +29,7 @@ class Http2Session {
 
   Http2Session(std::string authority, Credentials credentials);
 
-  // Returns the stream's id. `affinity` must be fit for a header.
+  // Returns the stream's id. `affinity` must be fit for a header. Throws unless it has room.
   int32_t Open(std::string_view method, std::string_view affinity);
   Stream& stream(int32_t id) { return streams_.at(id); }
   // The stream must not be sending. Throws if gRPC cannot frame a message of that size.
@@ -40,6 +40,8 @@ class Http2Session {
 
   // False once the server has sent GOAWAY.
   bool AcceptsCalls() const;
+  // Whether the server allows another stream. Leases never end, so no call waits for one.
+  bool HasRoom() const { return streams_.size() < MostStreams(); }
 
   // These throw if the peer breaks the protocol.
   void Consume(std::string_view received);
@@ -50,6 +52,10 @@ class Http2Session {
 
  private:
   struct Callbacks;
+
+  size_t MostStreams() const;
+  // Cuts off the calls that nghttp2 holds back, since the server has lowered its limit.
+  void RefuseWaitingStreams();
 
   std::string authority_;
   Credentials credentials_;

@@ -23,9 +23,15 @@ bool Lease::CheckHeld() {
     stream = stream_;
   }
   if (stream && stream->IsOpen()) return true;
+  KeepOpen(nullptr);
   const MutexLock lock(lease_mutex);
   if (stream_ == stream) stream_.reset();
   return stream_ != nullptr;
+}
+
+void Lease::KeepOpen(std::shared_ptr<Connection> connection) {
+  const MutexLock lock(lease_mutex);
+  kept_open_.swap(connection);
 }
 
 void Lease::Acquire(Deadline deadline) {
@@ -53,6 +59,7 @@ void Lease::FinishAcquire(std::unique_ptr<Call> call, std::string_view response)
 }
 
 void Lease::Release() {
+  KeepOpen(nullptr);
   std::shared_ptr<const Call> stream;
   const MutexLock lock(lease_mutex);
   released_ = true;

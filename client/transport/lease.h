@@ -23,6 +23,10 @@ class Lease {
   // Also lets go of a stream that has ended, so that its connection can close.
   bool CheckHeld() KERF_EXCLUDES(lease_mutex);
 
+  // Keeps the connection of the last run open. It is not the stream's if that one is full, or has
+  // been told to go away.
+  void KeepOpen(std::shared_ptr<Connection> connection) KERF_EXCLUDES(lease_mutex);
+
   // Waits for the grant. Throws RpcError.
   void Acquire(Deadline deadline = kNoDeadline);
   // Its two halves, which do not wait. The call must not outlive this.
@@ -39,6 +43,7 @@ class Lease {
   const std::string request_;
   // A call takes its connection's lock, so it is used and destroyed without this one.
   std::shared_ptr<const Call> stream_ KERF_GUARDED_BY(lease_mutex);
+  std::shared_ptr<Connection> kept_open_ KERF_GUARDED_BY(lease_mutex);
   std::shared_ptr<const ModelVersion> model_ KERF_GUARDED_BY(lease_mutex);
   bool released_ KERF_GUARDED_BY(lease_mutex) = false;
 };

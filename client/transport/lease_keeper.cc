@@ -171,9 +171,18 @@ class Keeper {
     }
     connect_backoff_.Reset();
     next_connect_ = {};
+    int started = 0;
     for (const auto& renewal : Snapshot()) {
       try {
-        if (renewal->due() <= Clock::now()) renewal->Start(connection);
+        if (renewal->due() > Clock::now()) continue;
+        // Until the server's settings are read, it counts as allowing 100 streams.
+        connection->PollIfIdle();
+        if (!connection->IsUsable()) {
+          if (started > 0) return;  // The next step takes another connection.
+          throw RpcError(Code::kUnavailable, "it takes no calls");
+        }
+        renewal->Start(connection);
+        ++started;
       } catch (const RpcError& error) {
         OnFailure(*renewal, error);
       }

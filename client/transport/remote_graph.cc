@@ -90,8 +90,8 @@ void RemoteGraph::Run(std::span<const TensorView> inputs,
   DecodeInfer(response, sink);
 }
 
-Call RemoteGraph::Start(std::string_view method, Deadline deadline) const {
-  return {SharedConnection(settings_, deadline), method, affinity_};
+Call RemoteGraph::Start(std::string_view method) const {
+  return {SharedConnection(settings_), method, affinity_};
 }
 
 void RemoteGraph::UploadMissing(std::span<const HashedWeight> weights) const {
@@ -130,7 +130,9 @@ void RemoteGraph::Reacquire(Deadline deadline) {
 }
 
 std::string RemoteGraph::Infer(std::span<const TensorView> inputs, Deadline deadline) const {
-  Call call = Start(kInfer, deadline);
+  const std::shared_ptr<Connection> connection = SharedConnection(settings_, deadline);
+  lease_->KeepOpen(connection);
+  Call call(connection, kInfer, affinity_);
   call.Send(EncodeInfer(*lease_->model(), inputs), /*last=*/true);
   return call.Finish(deadline);
 }

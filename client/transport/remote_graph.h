@@ -35,7 +35,7 @@ class RemoteGraph {
   void Run(std::span<const TensorView> inputs, const std::function<void(const TensorView&)>& sink);
 
  private:
-  Call Start(std::string_view method, Deadline deadline = kNoDeadline) const;
+  Call Start(std::string_view method) const;
   void UploadMissing(std::span<const HashedWeight> weights) const;
   void Reacquire(Deadline deadline);
   std::string Infer(std::span<const TensorView> inputs, Deadline deadline) const;

@@ -28,6 +28,16 @@ Code ParseCode(std::string_view text) {
   return valid ? code : Code::kUnknown;
 }
 
+// As gRPC maps them. Only UNAVAILABLE is worth a retry.
+Code CodeOfHttpStatus(std::string_view status) {
+  if (status == "400") return Code::kInternal;
+  if (status == "401") return Code::kUnauthenticated;
+  if (status == "403") return Code::kPermissionDenied;
+  if (status == "404") return Code::kUnimplemented;
+  const bool is_away = status == "429" || status == "502" || status == "503" || status == "504";
+  return is_away ? Code::kUnavailable : Code::kUnknown;
+}
+
 uint32_t MessageSize(std::string_view prefix) {
   if (prefix[0] != 0) {
     throw RpcError(Code::kInternal, "the server's answer is compressed, which was not asked for");
@@ -55,6 +65,7 @@ void Response::AddHeader(std::string_view name, std::string_view value) {
     trailers_.details.reason = value;
   } else if (name == ":status") {
     http_error_ = value == "200" ? "" : "it answered with HTTP status " + Printable(value);
+    code_if_cut_off_ = value == "200" ? Code::kUnavailable : CodeOfHttpStatus(value);
   } else if (name == "content-type" && !value.starts_with("application/grpc") &&
              http_error_.empty()) {
     http_error_ = "it answered with " + Quote(value) + ", not with gRPC";
@@ -90,7 +101,12 @@ void Response::AddData(std::string_view bytes) {
 
 void Response::CutOff() {
   if (ended_) return;
-  End(RpcError(Code::kUnavailable, http_error_.empty() ? "the call was cut off" : http_error_));
+  if (code_if_cut_off_ == Code::kUnavailable) {
+    End(RpcError(Code::kUnavailable, http_error_.empty() ? "the call was cut off" : http_error_));
+  } else {
+    End(RpcError(code_if_cut_off_, "a proxy in front of kerfd refused the call: " + http_error_ +
+                                       "; check KERF_SERVER, KERF_TOKEN and the proxy's rules"));
+  }
 }
 
 std::optional<std::string> Response::TakeMessage() {

@@ -43,6 +43,7 @@ class Response {
   Trailers trailers_;
   // What is wrong with an answer that is not gRPC's, such as a proxy's error page.
   std::string http_error_;
+  Code code_if_cut_off_ = Code::kUnavailable;
   // Of the message that is arriving.
   std::string prefix_;
   std::string partial_;

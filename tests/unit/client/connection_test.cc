@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 
 #include <future>
+#include <thread>
 
 #include "base/address.h"
 #include "client/transport/pool.h"
@@ -89,8 +90,8 @@ std::vector<Fault> Faults() {
       {"WebPage", Headers(kId, {{":status", "200"}, {"content-type", "text/html"}}) + page,
        Code::kUnavailable, "text/html"},
       {"ErrorPageThatClaimsSuccess",
-       Headers(kId, {{":status", "500"}}) + Data(kId, message) + Trailers(kId, "0"),
-       Code::kUnavailable, "HTTP status 500"},
+       Headers(kId, {{":status", "500"}}) + Data(kId, message) + Trailers(kId, "0"), Code::kUnknown,
+       "HTTP status 500"},
       {"ProxysOwnStatus",
        Headers(kId, {{":status", "204"}, {"grpc-status", "14"}, {"grpc-message", "down"}}, kEnd),
        Code::kUnavailable, "down", true},
@@ -216,7 +217,24 @@ TEST(CallTest, DestroyingItCancelsItAndKeepsTheConnection) {
   EXPECT_EQ(peer.open_connections(), 1);
 }
 
-TEST(CallTest, WaitsForAStreamWhenTheServerAllowsNoMore) {
+TEST(CallTest, AProxysHttpStatusHasGrpcsCodeForIt) {
+  const std::map<std::string, Code> codes = {
+      {"400", Code::kInternal},         {"401", Code::kUnauthenticated},
+      {"403", Code::kPermissionDenied}, {"404", Code::kUnimplemented},
+      {"413", Code::kUnknown},          {"429", Code::kUnavailable},
+      {"503", Code::kUnavailable},      {"504", Code::kUnavailable}};
+  for (const auto& expected : codes) {
+    const std::string& status = expected.first;
+    const ScriptedPeer peer([&](const Request&) {
+      return Reply{wire::Headers(kId, {{":status", status}}, NGHTTP2_FLAG_END_STREAM)};
+    });
+    const RpcError error = ErrorOf([&] { Unary(SharedConnection(peer.settings())); });
+    EXPECT_EQ(error.code(), expected.second) << status;
+    EXPECT_NE(std::string(error.what()).find("HTTP status " + status), std::string::npos);
+  }
+}
+
+TEST(CallTest, TakesAnotherConnectionWhenTheServerAllowsNoMoreStreams) {
   const ScriptedPeer peer(
       [](const Request& request) {
         const std::string head = wire::ResponseHeaders(request.stream);
@@ -224,16 +242,26 @@ TEST(CallTest, WaitsForAStreamWhenTheServerAllowsNoMore) {
                                    : Reply{head + wire::Data(request.stream, request.body)};
       },
       {.max_streams = 1});
-  const auto connection = SharedConnection(peer.settings());
-  auto holder = std::make_unique<Call>(connection, kPath, "");
+  const auto full = SharedConnection(peer.settings());
+  auto holder = std::make_unique<Call>(full, kPath, "");
   holder->Send({}, /*last=*/true);
   holder->Receive();
-  Call(connection, kPath, "").Send(Outgoing("cancelled while it waits"), /*last=*/true);
-  Call waiting(connection, kPath, "");
-  waiting.Send(Outgoing("next"), /*last=*/true);
+  EXPECT_EQ(ErrorOf([&] { Unary(full); }).code(), Code::kUnavailable);
+  EXPECT_EQ(Unary(SharedConnection(peer.settings()), "elsewhere"), "elsewhere");
   holder.reset();
-  EXPECT_EQ(waiting.Finish(), "next");
-  EXPECT_EQ(peer.requests("Call").size(), 2U);
+  EXPECT_EQ(Unary(full, "next"), "next");
+  EXPECT_EQ(peer.requests("Call").size(), 3U);
+  EXPECT_EQ(peer.accepted_connections(), 2);
+}
+
+TEST(CallTest, SilenceAfterIdlingIsTheConnectionsFaultAndNotTheServers) {
+  ScriptedPeer peer(Echo);
+  const auto connection = SharedConnection(peer.settings(milliseconds(500)));
+  Unary(connection);
+  peer.SetFrozen(true);
+  std::this_thread::sleep_for(milliseconds(1100));
+  EXPECT_EQ(ErrorOf([&] { Unary(connection); }).code(), Code::kUnavailable);
+  EXPECT_FALSE(connection->IsUsable());
 }
 
 TEST(CallTest, OutlastsTheTimeoutWhileTheServerAnswersPings) {
