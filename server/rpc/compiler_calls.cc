@@ -5,6 +5,7 @@
 #include "kerf/v1/compiler.pb.h"
 #include "server/planning/decode.h"
 #include "server/rpc/calls.h"
+#include "server/store/commit_queue.h"
 
 namespace kerf::calls {
 namespace {
@@ -49,11 +50,12 @@ absl::Status FindMissingWeights(const Call& call, const v1::FindMissingWeightsRe
 
 absl::Status UploadWeights(const Call& call,
                            const std::function<bool(v1::UploadWeightsRequest&)>& next) {
+  CommitQueue commits;
   std::optional<WeightUpload> upload;
   std::vector<std::string> uploaded;
   for (v1::UploadWeightsRequest piece; next(piece);) {
     if (!piece.sha256().empty()) {
-      if (upload) KERF_RETURN_IF_ERROR(upload->Commit());
+      if (upload) KERF_RETURN_IF_ERROR(commits.Add(*std::move(upload)));
       upload.reset();
       KERF_ASSIGN_OR_RETURN(const Digest digest, planning::DecodeDigest(piece.sha256()));
       KERF_ASSIGN_OR_RETURN(upload, BeginUpload(call, digest, piece.size()));
@@ -64,8 +66,8 @@ absl::Status UploadWeights(const Call& call,
     call.service.metrics.CountUpload(piece.data().size());
   }
   if (!upload) return absl::OkStatus();
-  KERF_RETURN_IF_ERROR(upload->Commit());
-  upload.reset();
+  KERF_RETURN_IF_ERROR(commits.Add(*std::move(upload)));
+  KERF_RETURN_IF_ERROR(commits.Finish());
   const auto awaited_one = [&](const Record& record) {
     return std::ranges::any_of(uploaded,
                                [&](const auto& hex) { return record.digests.contains(hex); });

@@ -11,7 +11,15 @@ namespace {
 constexpr int kRenewalsInALifetime = 8;
 constexpr int kLooksInALifetime = 100;
 
+std::string RandomOwner() {
+  std::random_device random;
+  return absl::StrCat(random(), "-", random(), "-", random(), "-");
+}
+
 }  // namespace
+
+Claim::Claim(Bucket& bucket, std::string key, std::chrono::milliseconds lifetime)
+    : bucket_(bucket), key_(std::move(key)), lifetime_(lifetime), owner_(RandomOwner()) {}
 
 absl::StatusOr<std::unique_ptr<Claim>> Claim::Take(Bucket& bucket, std::string key,
                                                    std::chrono::milliseconds lifetime,
@@ -48,11 +56,26 @@ bool Claim::is_held() const {
 
 absl::Status Claim::Write() {
   const Stopwatch sent;
-  std::random_device random;  // New contents give a new ETag.
-  KERF_ASSIGN_OR_RETURN(etag_, bucket_.Write(key_, absl::StrCat(random(), "-", random()), etag_));
+  const std::string contents = absl::StrCat(owner_, ++writes_);  // New ones give a new ETag.
+  const absl::StatusOr<std::string> etag = bucket_.Write(key_, contents, etag_);
+  if (etag.ok()) {
+    etag_ = *etag;
+  } else if (!absl::IsAborted(etag.status()) || Recognize() != contents) {
+    return etag.status();
+  }
   const MutexLock lock(mutex_);
   since_written_ = sent;
   return absl::OkStatus();
+}
+
+std::optional<std::string> Claim::Recognize() {
+  // In this order, since an object that is ours afterwards was ours before.
+  const absl::StatusOr<Bucket::Object> object = bucket_.Stat(key_);
+  if (!object.ok()) return std::nullopt;
+  absl::StatusOr<std::string> contents = bucket_.Read(key_, {});
+  if (!contents.ok() || !contents->starts_with(owner_)) return std::nullopt;
+  etag_ = object->etag;
+  return *std::move(contents);
 }
 
 }  // namespace kerf

@@ -31,16 +31,22 @@ class Claim {
   bool is_held() const KERF_EXCLUDES(mutex_);
 
  private:
-  Claim(Bucket& bucket, std::string key, std::chrono::milliseconds lifetime)
-      : bucket_(bucket), key_(std::move(key)), lifetime_(lifetime) {}
+  Claim(Bucket& bucket, std::string key, std::chrono::milliseconds lifetime);
 
   // Replaces the object that has `etag_`.
   absl::Status Write() KERF_EXCLUDES(mutex_);
+  // For a write whose condition has failed. A write whose reply was lost makes its own retry fail,
+  // and the next renewal. If the object is this claim's, takes its ETag and returns its contents.
+  std::optional<std::string> Recognize();
 
   Bucket& bucket_;
   const std::string key_;
   const std::chrono::milliseconds lifetime_;
-  std::string etag_;  // The renewer's while that runs.
+  // What the contents of each of its writes start with.
+  const std::string owner_;
+  // These two are the renewer's while that runs.
+  std::string etag_;
+  int64_t writes_ = 0;
   mutable Mutex mutex_;
   std::optional<Stopwatch> since_written_ KERF_GUARDED_BY(mutex_);
   std::unique_ptr<PeriodicTask> renewer_;

@@ -8,9 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from servers import AWS_VARIABLES, Fleet, SeaweedFS
+from servers import AWS_VARIABLES, Fleet, SeaweedFS, free_port
 
 from onnx_models import floats, mlp, parse, thin_session, transform
+from rpc_client import Rpc, without_weights
 
 ROWS = {"x": floats(1, 40)}
 MEMORY = "process_resident_memory_bytes"
@@ -80,10 +81,23 @@ def measure_names(fleet, folder, count=100):
     print(f"a name of 200 ops: {each / 1e3:.0f} kB, and {took / count * 1e3:.1f} ms to read")
 
 
+def measure_latency(fleet, folder):
+    os.environ["LINK_LATENCY"] = "0.03"
+    fleet.link(port := free_port())
+    model = deep_model()
+    _, weights = without_weights(model)
+    replica = fleet.replica(port=port)
+    took = seconds(Rpc(replica).upload, weights)
+    print(f"with 30 ms to the bucket, uploading 100 weights of 1 MB: {took:.2f} s")
+    thin = transform(model, folder, replica)
+    took = seconds(thin_session, thin.path, fleet.replica(port=port))
+    print(f"  a new replica's first session: {took:.2f} s")
+
+
 def main():
     os.environ.update(AWS_VARIABLES)
     with tempfile.TemporaryDirectory() as root, SeaweedFS(Path(root)) as s3:
-        for measure in (measure_tiers, measure_proxy, measure_names):
+        for measure in (measure_tiers, measure_proxy, measure_names, measure_latency):
             with contextlib.ExitStack() as servers:
                 (folder := Path(root) / measure.__name__).mkdir()
                 measure(Fleet(s3, folder, servers), folder)

@@ -56,6 +56,9 @@ class FaultyBucket final : public Bucket {
     if (condition && !ignores_conditions && *condition != Describe(key).etag)
       return absl::AbortedError(key);
     objects_[key] = bytes;
+    if (const absl::StatusCode lost = next_reply.exchange(absl::StatusCode::kOk);
+        lost != absl::StatusCode::kOk)
+      return absl::Status(lost, key);
     return Describe(key).etag;
   }
 
@@ -69,6 +72,8 @@ class FaultyBucket final : public Bucket {
 
   Hook before = [](std::string_view, const std::string&) { return absl::OkStatus(); };
   std::atomic<int> garbled_reads = 0;
+  // What the next write fails with, though it takes effect.
+  std::atomic<absl::StatusCode> next_reply = absl::StatusCode::kOk;
   bool cuts_reads_short = false;
   bool ignores_conditions = false;
 
@@ -138,6 +143,25 @@ TEST_F(BucketTest, AClaimThatIsRenewedOutlastsItsLifetime) {
   const auto second =
       Claim::Take(bucket_, "job", kLifetime, [&] { return watch.elapsed() > 1.5 * kLifetime; });
   EXPECT_TRUE(absl::IsCancelled(second.status()));
+}
+
+TEST_F(BucketTest, AClaimDoesNotWaitForItselfAfterALostReply) {
+  bucket_.next_reply = absl::StatusCode::kAborted;
+  const auto claim = Claim::Take(bucket_, "job", kClaimLifetime, /*cancelled=*/[] { return true; });
+  ASSERT_THAT(claim, IsOk());
+  EXPECT_TRUE((*claim)->is_held());
+}
+
+TEST_F(BucketTest, AClaimIsStillRenewedAfterALostReply) {
+  constexpr milliseconds kLifetime(1000);
+  for (const auto lost : {absl::StatusCode::kAborted, absl::StatusCode::kUnavailable}) {
+    const auto held = Must(Claim::Take(bucket_, "job", kLifetime, nullptr));
+    bucket_.next_reply = lost;
+    const Stopwatch watch;
+    const auto second =
+        Claim::Take(bucket_, "job", kLifetime, [&] { return watch.elapsed() > 1.5 * kLifetime; });
+    EXPECT_TRUE(absl::IsCancelled(second.status()));
+  }
 }
 
 TEST_F(BucketTest, AClaimThatWasLeftBehindIsTakenOver) {
