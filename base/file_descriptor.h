@@ -19,6 +19,9 @@ class FileDescriptor {
 
   int get() const { return fd_; }
 
+  // Gives it to the caller to close.
+  int Release() { return std::exchange(fd_, -1); }
+
   void Close() {
     if (fd_ >= 0) close(std::exchange(fd_, -1));
   }

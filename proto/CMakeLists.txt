@@ -14,6 +14,7 @@ target_link_libraries(kerf_service_proto PUBLIC gRPC::grpc++ protobuf::libprotob
 
 kerf_generate(private_sources kerf/config/v1/config.proto cpp)
 kerf_generate(private_sources kerf/store/v1/record.proto cpp)
+kerf_generate(private_sources kerf/takeover/v1/takeover.proto cpp)
 kerf_generate(private_sources kerf/worker/v1/worker.proto cpp)
 add_library(kerf_private_proto STATIC ${private_sources})
 target_link_libraries(kerf_private_proto PUBLIC protobuf::libprotobuf)

@@ -62,6 +62,6 @@ add_library(kerf_rest STATIC ${rest_sources})
 target_link_libraries(kerf_rest
   PUBLIC kerf_server PRIVATE simdjson::simdjson ZLIB::ZLIB ${GNUTLS_LIBRARY} ${MICROHTTPD_LIBRARY})
 
-add_executable(kerfd main.cc)
+add_executable(kerfd daemon/daemon.cc daemon/systemd.cc daemon/takeover.cc main.cc)
 target_link_libraries(kerfd PRIVATE kerf_rest CLI11::CLI11 absl::log_globals absl::log_initialize)
 add_dependencies(kerfd kerf_otel kerf_s3)

@@ -16,6 +16,8 @@ class Channel;
 // All that the command line knows of the server.
 namespace kerf {
 
+class Acceptor;
+struct Listener;
 class RpcServer;
 class Service;
 
@@ -40,6 +42,8 @@ class EmbeddedServer {
 
   std::unique_ptr<Service> service_;
   std::unique_ptr<RpcServer> rpc_;
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Acceptor> acceptor_;
 };
 
 }  // namespace kerf

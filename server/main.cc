@@ -4,45 +4,16 @@
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <csignal>
 #include <iostream>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "base/address.h"
-#include "base/status.h"
-#include "base/text.h"
-#include "server/common/log.h"
-#include "server/rest/rest_server.h"
-#include "server/rpc/http.h"
-#include "server/rpc/rpc_server.h"
-#include "server/service.h"
+#include "server/daemon/daemon.h"
 
 namespace kerf {
 namespace {
-
-struct Flags {
-  std::string listen{kDefaultAddress};
-  std::string http = "127.0.0.1:7451";
-  std::string rest;
-  bool insecure = false;
-  TlsFiles tls;
-  ServiceOptions service;
-};
-
-absl::Status CheckAddress(const Flags& flags, std::string_view flag, const std::string& address) {
-  const std::vector<SocketAddress> resolved = Resolve(address);
-  if (resolved.empty())
-    return Invalid("%s %s is not unix:PATH or a HOST:PORT that resolves", flag, Quote(address));
-  if (flags.insecure || !flags.tls.certificate.empty() ||
-      std::ranges::all_of(resolved, &SocketAddress::is_local))
-    return absl::OkStatus();
-  return Invalid(
-      "other machines could reach %s; give --tls-cert and --tls-key, or --insecure if the network "
-      "is trusted",
-      Quote(address));
-}
 
 // Each lease and each call to a worker takes a descriptor.
 void RaiseFileLimit() {
@@ -52,41 +23,19 @@ void RaiseFileLimit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-absl::Status Serve(const Flags& flags) {
-  // Blocked before any thread starts, so that only sigwait below receives them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+absl::Status Serve(const DaemonOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   RaiseFileLimit();
   // By default each of many threads would keep free memory of its own.
   mallopt(M_ARENA_MAX, UsableCpus());  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
-
-  KERF_RETURN_IF_ERROR(CheckAddress(flags, "--listen", flags.listen));
-  KERF_RETURN_IF_ERROR(CheckAddress(flags, "--http", flags.http));
-  if (!flags.rest.empty()) KERF_RETURN_IF_ERROR(CheckAddress(flags, "--rest", flags.rest));
-  KERF_ASSIGN_OR_RETURN(const auto service, Service::Open(flags.service));
-  KERF_ASSIGN_OR_RETURN(const auto http,
-                        HttpServer::Start(flags.http, {[&] { return service->RenderMetrics(); },
-                                                       [&] { return service->ready.load(); }}));
-  std::unique_ptr<RestServer> rest;
-  if (!flags.rest.empty()) {
-    KERF_ASSIGN_OR_RETURN(rest, RestServer::Start(*service, flags.rest, flags.tls));
-  }
-  KERF_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(*service, flags.listen, flags.tls));
-  Log("listening",
-      {{"grpc", rpc->address()}, {"rest", rest ? rest->address() : ""}, {"http", http->address()}});
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  Log("stopping", {{"signal", received == SIGINT ? "SIGINT" : "SIGTERM"}});
-  return absl::OkStatus();
+  return RunDaemon(options);
 }
 
 int Main(int argc, char** argv) {
-  Flags flags;
+  DaemonOptions flags{
+      .addresses = {{role::kGrpc, std::string(kDefaultAddress)}, {role::kHttp, "127.0.0.1:7451"}},
+      .command = {argv, argv + argc}};
   CLI::App app("Compiles the partitions of nets once, and runs them for every process that asks.",
                "kerfd");
   app.footer(
@@ -95,13 +44,15 @@ int Main(int argc, char** argv) {
       "  kerfd --listen 0.0.0.0:7450 --tls-cert cert.pem --tls-key key.pem --remote-store "
       "s3://models/kerf");
   app.set_version_flag("--version", "kerfd " KERF_VERSION);
-  app.add_option("--listen", flags.listen, "Where to serve gRPC: HOST:PORT or unix:PATH")
+  app.add_option("--listen", flags.addresses[role::kGrpc],
+                 "Where to serve gRPC: HOST:PORT or unix:PATH")
       ->type_name("ADDR")
       ->capture_default_str();
-  app.add_option("--rest", flags.rest,
+  app.add_option("--rest", flags.addresses[role::kRest],
                  "Where to serve the Open Inference Protocol over HTTP, under /v2")
       ->type_name("ADDR");
-  app.add_option("--http", flags.http, "Where to serve /metrics, /healthz and /readyz")
+  app.add_option("--http", flags.addresses[role::kHttp],
+                 "Where to serve /metrics, /healthz and /readyz")
       ->type_name("ADDR")
       ->capture_default_str();
   app.add_option("--store", flags.service.store,
@@ -132,6 +83,8 @@ int Main(int argc, char** argv) {
       ->type_name("PEM")
       ->needs(certificate);
   app.add_flag("--insecure", flags.insecure, "Allow addresses beyond this machine without TLS");
+  app.add_flag("--take-over", flags.take_over,
+               "Replace the kerfd that has the same --store and --listen, with no gap");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -45,6 +45,8 @@ absl::StatusOr<std::unique_ptr<Service>> Service::Open(const ServiceOptions& opt
   KERF_RETURN_IF_ERROR(service->TenantNamed("").names().Refresh());
   KERF_RETURN_IF_ERROR(service->runtime_->WarmUp());
   service->StartUpkeep();
+  if (const int64_t limit = service->limits().memory_bytes; limit > 0)
+    service->memory_guard_.emplace(limit);
   return service;
 }
 
@@ -183,6 +185,10 @@ void Service::MakeRoom(const std::string& id, int64_t bytes) {
   const absl::StatusOr<int64_t> freed = kerf::MakeRoom(shares, id, bytes);
   if (!freed.ok()) Log("collection_failed", {{"error", Describe(freed.status())}});
   if (freed.value_or(0) > 0) Log("collected", {{"bytes", std::to_string(*freed)}});
+}
+
+absl::Status Service::CheckReady() const {
+  return phase == Phase::kStopping ? absl::UnavailableError("it is stopping") : volume_->Probe();
 }
 
 std::string Service::RenderMetrics() {

@@ -5,11 +5,13 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "server/common/periodic_task.h"
 #include "server/link/shared_linker.h"
 #include "server/planning/planner.h"
 #include "server/rpc/access.h"
+#include "server/runtime/memory_guard.h"
 #include "server/tenant/tenant.h"
 #include "server/tracing/span.h"
 
@@ -33,6 +35,13 @@ struct ServiceOptions {
 // All that the RPC handlers work on. Thread-safe.
 class Service {
  public:
+  enum class Phase : uint8_t {
+    kServing,
+    kStopping,
+    // It is stopping, but another process serves on its sockets.
+    kReplaced,
+  };
+
   // Has a worker try the backends, and opens the store.
   static absl::StatusOr<std::unique_ptr<Service>> Open(const ServiceOptions& options);
   // Cancels the compiles that are running.
@@ -40,9 +49,17 @@ class Service {
 
   // Never blocks.
   Tenant& TenantNamed(const std::string& name) KERF_EXCLUDES(mutex_);
+  std::vector<Tenant*> Tenants() KERF_EXCLUDES(mutex_);
   std::string RenderMetrics() KERF_EXCLUDES(mutex_);
+  // Says why callers should go elsewhere, if they should. The text has no path and no name.
+  absl::Status CheckReady() const;
+  // Never blocks.
+  absl::Status CheckMemory() const {
+    return memory_guard_ ? memory_guard_->Admit() : absl::OkStatus();
+  }
 
   const ServerLimits& limits() const { return config.limits; }
+  const std::filesystem::path& store_folder() const { return volume_->root(); }
   std::span<const BackendInfo> backends() const { return backends_; }
   // Null without traces.
   tracing::Tracer* tracer() const { return tracer_.get(); }
@@ -54,7 +71,7 @@ class Service {
   const bool embedded;
   Metrics metrics;
   Access access;
-  std::atomic<bool> ready = false;
+  std::atomic<Phase> phase = Phase::kServing;
 
  private:
   Service(Config config, const ServiceOptions& options);
@@ -67,7 +84,6 @@ class Service {
   std::pair<std::unique_ptr<const Store>, std::unique_ptr<RecordStore>> StoresOf(
       const std::string& id);
   void MakeRoom(const std::string& id, int64_t bytes);
-  std::vector<Tenant*> Tenants() KERF_EXCLUDES(mutex_);
 
   // Each uses only those above it, but for the runtime's loads, which use the tenants.
   std::unique_ptr<tracing::Tracer> tracer_;
@@ -83,6 +99,7 @@ class Service {
   std::map<std::string, std::unique_ptr<Tenant>> tenants_ KERF_GUARDED_BY(mutex_);
   std::unique_ptr<Runtime> runtime_;
   std::list<PeriodicTask> upkeep_;
+  std::optional<MemoryGuard> memory_guard_;
 };
 
 }  // namespace kerf

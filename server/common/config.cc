@@ -28,6 +28,8 @@ void Override(ServerLimits& limits, const config::v1::Limits& file) {
   KERF_OVERRIDE(limits, file, nesting);
   KERF_OVERRIDE(limits, file, rank);
   KERF_OVERRIDE(limits, file, weight_bytes);
+  KERF_OVERRIDE(limits, file, memory_bytes);
+  if (limits.memory_bytes > 0) limits.graph_memory_bytes = limits.memory_bytes / 2;
   KERF_OVERRIDE(limits, file, graph_memory_bytes);
   KERF_OVERRIDE(limits, file, store_bytes);
   KERF_OVERRIDE(limits, file, compile_seconds);

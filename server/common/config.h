@@ -15,6 +15,7 @@ namespace kerf {
 
 // docs/operations.md describes each.
 struct ServerLimits : Limits {
+  int64_t memory_bytes = UsableMemory();
   int64_t graph_memory_bytes = UsableMemory() / 2;
   int64_t store_bytes = int64_t{100} << 30;
   int64_t compile_seconds = 600;

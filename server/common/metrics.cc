@@ -56,7 +56,7 @@ constexpr auto kCauses =
     std::to_array<std::string_view>({"new", "graph", "bound", "weight", "backend", "cpu", "link"});
 constexpr auto kOperations =
     std::to_array<std::string_view>({"list", "stat", "read", "write", "remove"});
-constexpr auto kExits = std::to_array<std::string_view>({"crash", "hang", "signal"});
+constexpr auto kExits = std::to_array<std::string_view>({"crash", "hang", "memory", "signal"});
 constexpr size_t kCodes = static_cast<size_t>(absl::StatusCode::kUnauthenticated) + 1;
 
 // The series of one metric, by the value of its one label.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <climits>
 #include <ctime>
 #include <fstream>
 #include <string>
@@ -15,6 +16,16 @@ MemoryUsage MemoryUsage::Of(pid_t process) {
   std::ifstream("/proc/" + std::to_string(process) + "/statm") >> mapped >> resident >> shared;
   const int64_t page = sysconf(_SC_PAGESIZE);
   return {resident * page, (resident - shared) * page};
+}
+
+PinnedMemory PinnedMemory::Of(pid_t process) {
+  PinnedMemory kibibytes;
+  std::ifstream status("/proc/" + std::to_string(process) + "/status");
+  for (std::string key; status >> key; status.ignore(INT_MAX, '\n')) {
+    if (key == "RssAnon:") status >> kibibytes.private_bytes;
+    if (key == "RssShmem:") status >> kibibytes.shared_bytes;
+  }
+  return {kibibytes.private_bytes << 10, kibibytes.shared_bytes << 10};
 }
 
 double CpuSecondsOf(pid_t process) {

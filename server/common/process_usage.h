@@ -15,6 +15,14 @@ struct MemoryUsage {
   int64_t anonymous_bytes = 0;
 };
 
+// The pages of a process that the kernel cannot take back. Both are 0 for one that has gone.
+struct PinnedMemory {
+  static PinnedMemory Of(pid_t process);
+
+  int64_t private_bytes = 0;
+  int64_t shared_bytes = 0;
+};
+
 double CpuSecondsOf(pid_t process);
 
 }  // namespace kerf

@@ -5,13 +5,12 @@
 
 #include <cstring>
 #include <optional>
-#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "server/rest/answer.h"
 #include "server/rest/tls.h"
-#include "server/rpc/listener.h"
+#include "server/rpc/open_calls.h"
 
 namespace kerf {
 namespace {
@@ -22,7 +21,6 @@ using Credentials = std::shared_ptr<const rest::Credentials>;
 constexpr unsigned kIdleSeconds = 75;
 constexpr unsigned kMostConnections = 8192;
 constexpr size_t kConnectionBufferBytes = 128 << 10;
-constexpr std::chrono::seconds kDrainTime(30);
 constexpr const char* kTls12AndLater = "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1";
 
 // One request, from its headers to the end of its response.
@@ -61,23 +59,18 @@ size_t KeepEscapes(void* /*state*/, MHD_Connection* /*connection*/, char* text) 
 
 class RestServer::State {
  public:
-  State(Service& service, Listener listener) : service_(service), listener_(std::move(listener)) {}
+  explicit State(Service& service) : service_(service) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   ~State() {
-    if (daemon_ == nullptr) return;
-    MHD_quiesce_daemon(daemon_);
-    shutdown(listener_.socket.get(), SHUT_RDWR);
-    for (const Stopwatch draining; exchanges_ > 0 && draining.elapsed() < kDrainTime;)
-      std::this_thread::sleep_for(kCancelPollInterval);
-    MHD_stop_daemon(daemon_);
+    if (daemon_ != nullptr) MHD_stop_daemon(daemon_);
   }
 
   absl::Status Start(const TlsFiles& tls) {
-    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+                     MHD_USE_NO_LISTEN_SOCKET;
     std::vector<MHD_OptionItem> options = {
-        {MHD_OPTION_LISTEN_SOCKET, listener_.socket.get(), nullptr},
         {MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr},
         {MHD_OPTION_CONNECTION_LIMIT, kMostConnections, nullptr},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, kConnectionBufferBytes, nullptr}};
@@ -98,7 +91,8 @@ class RestServer::State {
                               : absl::InternalError("cannot start the server for --rest");
   }
 
-  const std::string& address() const { return listener_.address; }
+  MHD_Daemon* daemon() const { return daemon_; }
+  const OpenCalls& open_calls() const { return open_calls_; }
 
  private:
   static void OnConnection(void* state, MHD_Connection* connection, void** kept,
@@ -134,7 +128,7 @@ class RestServer::State {
                           MHD_RequestTerminationCode /*how*/) {
     if (*kept == nullptr) return;
     delete static_cast<Exchange*>(std::exchange(*kept, nullptr));
-    --static_cast<State*>(state)->exchanges_;
+    static_cast<State*>(state)->open_calls_.End();
   }
 
   MHD_Result Begin(MHD_Connection* connection, rest::Request request, void*& kept) {
@@ -147,7 +141,7 @@ class RestServer::State {
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
     auto* exchange = new Exchange{std::move(request)};
     kept = exchange;
-    ++exchanges_;
+    open_calls_.Begin();
     uint64_t announced = 0;
     if (absl::SimpleAtoi(exchange->request.header("Content-Length"), &announced) &&
         std::cmp_greater(announced, limit())) {
@@ -178,25 +172,23 @@ class RestServer::State {
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     exchange.response = rest::Answer(service_, exchange.request, exchange.received_bytes > limit());
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, kIdleSeconds);
-    if (!service_.ready) exchange.response.headers.emplace_back("Connection", "close");
+    if (service_.phase != Service::Phase::kServing)
+      exchange.response.headers.emplace_back("Connection", "close");
     return Send(connection, exchange.response);
   }
 
   int64_t limit() const { return service_.limits().run_bytes; }
 
   Service& service_;
-  const Listener listener_;
   std::optional<rest::CredentialsWatcher> watcher_;
   Credentials first_credentials_;
-  std::atomic<int64_t> exchanges_ = 0;
+  OpenCalls open_calls_;
   MHD_Daemon* daemon_ = nullptr;
 };
 
 absl::StatusOr<std::unique_ptr<RestServer>> RestServer::Start(Service& service,
-                                                              const std::string& address,
                                                               const TlsFiles& tls) {
-  KERF_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address, "--rest"));
-  auto state = std::make_unique<State>(service, std::move(listener));
+  auto state = std::make_unique<State>(service);
   KERF_RETURN_IF_ERROR(state->Start(tls));
   return std::unique_ptr<RestServer>(new RestServer(std::move(state)));
 }
@@ -205,6 +197,12 @@ RestServer::RestServer(std::unique_ptr<State> state) : state_(std::move(state)) 
 
 RestServer::~RestServer() = default;
 
-const std::string& RestServer::address() const { return state_->address(); }
+void RestServer::Adopt(FileDescriptor connection, const SocketAddress& peer) {
+  MHD_add_connection(state_->daemon(), connection.Release(), peer.get(), peer.size);
+}
+
+void RestServer::Drain(std::chrono::steady_clock::time_point since) {
+  state_->open_calls().Drain(since);
+}
 
 }  // namespace kerf

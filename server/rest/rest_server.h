@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
 #include "server/rpc/rpc_server.h"
 
 namespace kerf {
@@ -12,14 +13,13 @@ namespace kerf {
 class RestServer {
  public:
   // `service` must outlive the server.
-  static absl::StatusOr<std::unique_ptr<RestServer>> Start(Service& service,
-                                                           const std::string& address,
-                                                           const TlsFiles& tls);
-  // Takes no more connections, and gives running calls some time to finish.
+  static absl::StatusOr<std::unique_ptr<RestServer>> Start(Service& service, const TlsFiles& tls);
+  // Cancels the calls that are left.
   ~RestServer();
 
-  // With the port that it got.
-  const std::string& address() const;
+  void Adopt(FileDescriptor connection, const SocketAddress& peer);
+  // Waits for the calls: see OpenCalls. Once the service is stopping, each closes its connection.
+  void Drain(std::chrono::steady_clock::time_point since);
 
  private:
   class State;

@@ -1,12 +1,8 @@
 #include "server/rpc/http.h"
 
-#include <fcntl.h>
 #include <microhttpd.h>
 
-#include "base/address.h"
-#include "base/status.h"
-#include "base/text.h"
-#include "server/rpc/listener.h"
+#include "absl/strings/str_cat.h"
 
 namespace kerf {
 namespace {
@@ -19,8 +15,9 @@ std::pair<unsigned, std::string> Route(const HttpServer::Sources& sources, std::
   if (path == "/metrics") return {MHD_HTTP_OK, sources.metrics()};
   if (path == "/healthz") return {MHD_HTTP_OK, "ok\n"};
   if (path != "/readyz") return {MHD_HTTP_NOT_FOUND, "try /metrics, /healthz or /readyz\n"};
-  if (sources.ready()) return {MHD_HTTP_OK, "ready\n"};
-  return {MHD_HTTP_SERVICE_UNAVAILABLE, "not ready\n"};
+  const absl::Status ready = sources.ready();
+  if (ready.ok()) return {MHD_HTTP_OK, "ready\n"};
+  return {MHD_HTTP_SERVICE_UNAVAILABLE, absl::StrCat("not ready: ", ready.message(), "\n")};
 }
 
 MHD_Result Answer(void* sources, MHD_Connection* connection, const char* path, const char* method,
@@ -37,21 +34,18 @@ MHD_Result Answer(void* sources, MHD_Connection* connection, const char* path, c
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
-                                                              Sources sources) {
-  if (IsUnixAddress(address))
-    return Invalid("--http %s is not a HOST:PORT that resolves", Quote(address));
-  KERF_ASSIGN_OR_RETURN(Listener listener, Listener::Open(address, "--http"));
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Sources sources) {
   std::unique_ptr<HttpServer> server(new HttpServer(std::move(sources)));
-  // The daemon closes its own descriptor.
-  server->daemon_ = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr,
-                                     nullptr, Answer, &server->sources_, MHD_OPTION_LISTEN_SOCKET,
-                                     fcntl(listener.socket.get(), F_DUPFD_CLOEXEC, 0),
-                                     MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
+  server->daemon_ = MHD_start_daemon(
+      MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET, 0, nullptr, nullptr,
+      Answer, &server->sources_, MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
   if (server->daemon_ == nullptr)
     return absl::ResourceExhaustedError("cannot start the server for --http");
-  server->address_ = std::move(listener.address);
   return server;
+}
+
+void HttpServer::Adopt(FileDescriptor connection, const SocketAddress& peer) {
+  MHD_add_connection(daemon_, connection.Release(), peer.get(), peer.size);
 }
 
 HttpServer::~HttpServer() {

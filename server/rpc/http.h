@@ -5,6 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/address.h"
+#include "base/file_descriptor.h"
 
 struct MHD_Daemon;
 
@@ -15,25 +17,21 @@ class HttpServer {
  public:
   struct Sources {
     std::function<std::string()> metrics;
-    std::function<bool()> ready;
+    std::function<absl::Status()> ready;
   };
 
-  // `address` is HOST:PORT; port 0 takes any that is free.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
-                                                           Sources sources);
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Sources sources);
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
-  // With the port that it got.
-  const std::string& address() const { return address_; }
+  void Adopt(FileDescriptor connection, const SocketAddress& peer);
 
  private:
   explicit HttpServer(Sources sources) : sources_(std::move(sources)) {}
 
   Sources sources_;
   MHD_Daemon* daemon_ = nullptr;
-  std::string address_;
 };
 
 }  // namespace kerf

@@ -40,7 +40,7 @@ absl::Status ServerLive(Service& /*service*/, const inference::ServerLiveRequest
 
 absl::Status ServerReady(Service& service, const inference::ServerReadyRequest& /*request*/,
                          inference::ServerReadyResponse& response) {
-  response.set_ready(service.ready);
+  response.set_ready(service.CheckReady().ok());
   return absl::OkStatus();
 }
 

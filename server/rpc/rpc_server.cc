@@ -2,11 +2,12 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
+#include <grpcpp/passive_listener.h>
+#include <grpcpp/support/server_interceptor.h>
 
 #include <set>
 #include <thread>
 
-#include "base/address.h"
 #include "base/files.h"
 #include "base/limits.h"
 #include "base/mutex.h"
@@ -17,13 +18,14 @@
 #include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
 #include "server/rpc/calls.h"
-#include "server/rpc/listener.h"
+#include "server/rpc/goaway.h"
+#include "server/rpc/open_calls.h"
 #include "server/rpc/serve.h"
+#include "server/rpc/slow_calls.h"
 
 namespace kerf {
 namespace {
 
-constexpr auto kDrainTime = std::chrono::seconds(30);
 // An idle client library looks at its socket once a second.
 constexpr int kSlowestPingMilliseconds = 3000;
 
@@ -234,7 +236,9 @@ class InferenceService final
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     const auto scope = std::make_shared<calls::CallScope>(
         service_, ArrivalOf(*context, "ModelInfer", Rights::kRun));
-    const auto finish = [scope, context, reactor](const absl::Status& status) {
+    const auto ticket = slow_calls_.Add([reactor] { reactor->StartSendInitialMetadata(); });
+    const auto finish = [this, ticket, scope, context, reactor](const absl::Status& status) {
+      slow_calls_.Remove(ticket);
       reactor->Finish(ToGrpc(scope->End(status), *context));
     };
     const absl::StatusOr<calls::Call> call = scope->Admit();
@@ -244,6 +248,39 @@ class InferenceService final
 
  private:
   kerf::Service& service_;
+  SlowCalls slow_calls_;
+};
+
+// gRPC keeps a call's interceptor until it has written the answer.
+class CallCounter final : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit CallCounter(OpenCalls& calls) : calls_(calls) {}
+
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* call) override {
+    // Streams of health and reflection stay open for as long as their clients like.
+    const bool is_ours =
+        call->method() != nullptr && !std::string_view(call->method()).starts_with("/grpc.");
+    return is_ours ? new Counted(calls_) : nullptr;
+  }
+
+ private:
+  class Counted final : public grpc::experimental::Interceptor {
+   public:
+    explicit Counted(OpenCalls& calls) : calls_(calls) { calls_.Begin(); }
+    ~Counted() override { calls_.End(); }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+
+    void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+      batch->Proceed();
+    }
+
+   private:
+    OpenCalls& calls_;
+  };
+
+  OpenCalls& calls_;
 };
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(const TlsFiles& tls) {
@@ -269,22 +306,15 @@ struct RpcServer::State {
   explicit State(Service& service) : service(service) {}
 
   Service& service;
+  OpenCalls open_calls;
   LeaseStreams leases;
   CompilerService compiler{service, leases};
   InferenceService inference{service};
   std::unique_ptr<grpc::Server> server;
-  std::string address;
+  std::unique_ptr<grpc::experimental::PassiveListener> listener;
 };
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
-                                                            const std::string& address,
-                                                            const TlsFiles& tls) {
-  absl::Status taken = Error(
-      absl::StatusCode::kFailedPrecondition,
-      "cannot listen on %s; if another process does, choose another --listen", Quote(address));
-  // gRPC would unlink a live server's socket and take its place.
-  if (IsUnixAddress(address) && SomeoneListensOn(address)) return taken;
-
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service, const TlsFiles& tls) {
   KERF_ASSIGN_OR_RETURN(const std::shared_ptr<grpc::ServerCredentials> credentials,
                         CredentialsFor(tls));
   grpc::EnableDefaultHealthCheckService(true);
@@ -306,34 +336,42 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
   builder.AddChannelArgument("grpc.http2.ping_timeout_ms",
                              std::max(keepalive, kSlowestPingMilliseconds));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // With port reuse, a second kerfd would start and silently get half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Our clients ping to tell a long compile from a dead server.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  int port = 0;
-  if (!address.empty()) builder.AddListeningPort(address, credentials, &port);
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
+  interceptors.push_back(std::make_unique<CallCounter>(state->open_calls));
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
+  builder.experimental().AddPassiveListener(credentials, state->listener);
   state->server = builder.BuildAndStart();
-  if (state->server == nullptr) return taken;
+  if (state->server == nullptr) return absl::InternalError("cannot start the gRPC server");
 
-  state->address = address.empty() || IsUnixAddress(address) ? address : WithPort(address, port);
   for (const char* name : {v1::CompilerService::service_full_name(),
                            inference::GRPCInferenceService::service_full_name()}) {
     state->server->GetHealthCheckService()->SetServingStatus(name, true);
   }
-  service.ready = true;
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(state)));
 }
 
 RpcServer::RpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 RpcServer::~RpcServer() {
-  state_->service.ready = false;
-  state_->server->GetHealthCheckService()->Shutdown();
   state_->leases.EndAll();
-  state_->server->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+  state_->server->Shutdown(std::chrono::system_clock::now());
 }
 
-const std::string& RpcServer::address() const { return state_->address; }
+void RpcServer::Adopt(FileDescriptor connection) {
+  if (state_->listener->AcceptConnectedFd(connection.get()).ok()) connection.Release();
+}
+
+void RpcServer::Drain(std::chrono::steady_clock::time_point since) {
+  grpc::Server& server = *state_->server;
+  if (state_->service.phase != Service::Phase::kReplaced)
+    server.GetHealthCheckService()->Shutdown();
+  SendGoaways(server);
+  state_->leases.EndAll();
+  // Some connections may still have been in their handshakes.
+  state_->open_calls.Drain(since, [&server] { SendGoaways(server); });
+}
 
 std::shared_ptr<grpc::Channel> RpcServer::InProcessChannel() {
   grpc::ChannelArguments arguments;

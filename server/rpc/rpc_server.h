@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -20,20 +21,20 @@ struct TlsFiles {
   std::string client_ca;
 };
 
-// Serves a Service over gRPC, with health and reflection.
+// Serves a Service over gRPC, with health and reflection, on the connections that it is given.
 class RpcServer {
  public:
-  // With an empty address, it can only be reached through InProcessChannel. `service` must outlive
-  // the server.
+  // `service` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Service& service,
-                                                          const std::string& address,
                                                           const TlsFiles& tls = {});
-  // Turns readiness off, ends the leases, and gives running calls some time to finish.
+  // Cancels the calls that are left.
   ~RpcServer();
 
-  // With the port that it got.
-  const std::string& address() const;
+  void Adopt(FileDescriptor connection);
   std::shared_ptr<grpc::Channel> InProcessChannel();
+
+  // Tells its clients to connect anew, ends their leases, and waits for their calls: see OpenCalls.
+  void Drain(std::chrono::steady_clock::time_point since);
 
  private:
   struct State;

@@ -37,6 +37,8 @@ CallScope::CallScope(Service& service, Arrival arrival)
 
 absl::StatusOr<Call> CallScope::Admit() {
   KERF_ASSIGN_OR_RETURN(caller_, service_.access.Admit(arrival_.authorization, arrival_.needs));
+  // An operator can still delete models.
+  if (arrival_.needs != Rights::kAdmin) KERF_RETURN_IF_ERROR(service_.CheckMemory());
   Tenant& tenant = service_.TenantNamed(caller_.tenant);
   KERF_ASSIGN_OR_RETURN(permit_, tenant.calls().Acquire("", nullptr));
   span_.Set("kerf.tenant", caller_.tenant);

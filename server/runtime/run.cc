@@ -180,6 +180,9 @@ std::optional<absl::Status> Run::Judge(const Runner::Outcome& outcome) {
                    Count(runtime_.options_.run_timeout.count(), "second"));
     case Stop::kMemory:
       return OverMemory("the run needs more memory than it may have");
+    case Stop::kServerMemory:
+      return absl::ResourceExhaustedError(
+          "the run was ended, since the server had run out of memory (limits.memory_bytes)");
     case Stop::kMemoryInDoubt:
       RunAloneNext();
       return std::nullopt;

@@ -205,6 +205,12 @@ void Runner::Terminate() {
   const bool hung = std::ranges::any_of(lost, [](const auto& run) { return run.second.hung; });
   if (exit.crashed) {
     observer_("crash", exit.description);
+  } else if (exit.over_budget) {
+    observer_("memory", exit.description);
+    for (auto& [lane, run] : lost) {
+      if (run.stop == Stop::kNone)
+        run.stop = lost.size() == 1 ? Stop::kServerMemory : Stop::kMemoryInDoubt;
+    }
   } else {
     observer_(hung ? "hang" : "signal", exit.description);
   }

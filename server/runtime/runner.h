@@ -30,6 +30,8 @@ class Runner : public std::enable_shared_from_this<Runner> {
     kMemory,
     // Likewise, but other runs were in progress too.
     kMemoryInDoubt,
+    // The server ran out of memory, and this was the only run in the process that it ended.
+    kServerMemory,
   };
 
   // Why the process ended before it answered.
@@ -67,7 +69,7 @@ class Runner : public std::enable_shared_from_this<Runner> {
     std::function<void(const Outcome&)> done;
   };
 
-  // Hears how the process was lost: "crash", "hang" or "signal", and the details.
+  // Hears how the process was lost: "crash", "hang", "memory" or "signal", and the details.
   using ExitObserver = std::function<void(std::string_view cause, const std::string& description)>;
 
   // `loop` must outlive the runner.

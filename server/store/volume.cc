@@ -102,6 +102,23 @@ absl::Status Volume::Prepare() const {
 
 bool Volume::exists() const { return FileInfo::Of(root_ / "FORMAT").ok(); }
 
+absl::Status Volume::Probe() const {
+  const auto failure = [](std::string_view what) {
+    if (errno == ENOSPC || errno == EDQUOT) return absl::OkStatus();
+    return Error(absl::StatusCode::kFailedPrecondition, "the store cannot %s: %s", what,
+                 std::generic_category().message(errno));
+  };
+  std::string file = scratch() / "probe-XXXXXX";
+  const FileDescriptor made(mkostemp(file.data(), O_CLOEXEC));
+  if (made.get() < 0) return failure("be written");
+  const std::string second = file + "-link";
+  absl::Status linked =
+      link(file.c_str(), second.c_str()) == 0 ? absl::OkStatus() : failure("make hard links");
+  unlink(second.c_str());
+  unlink(file.c_str());
+  return linked;
+}
+
 fs::path Volume::FolderOf(const std::string& tenant) const {
   return tenant.empty() ? root_ : root_ / kTenants / tenant;
 }

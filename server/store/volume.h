@@ -58,6 +58,9 @@ class Volume {
   // Creates the folder, unless it is there.
   absl::Status Prepare() const;
   bool exists() const;
+  // Tries what each load of a graph does: writing to the folder, and making a hard link. A full
+  // disk passes, since what is in memory still runs.
+  absl::Status Probe() const;
 
   const std::filesystem::path& root() const { return root_; }
   std::filesystem::path scratch() const { return root_ / "scratch"; }

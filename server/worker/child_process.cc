@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <set>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
@@ -26,8 +26,14 @@ struct LiveChildren {
     return *kChildren;
   }
 
+  struct Child {
+    bool is_runner = false;
+    bool over_budget = false;
+  };
+
   Mutex mutex;
-  std::set<pid_t> pids KERF_GUARDED_BY(mutex);
+  // None is reaped while it is here, so its id cannot be another's.
+  std::map<pid_t, Child> by_pid KERF_GUARDED_BY(mutex);
 };
 
 channel::KeepWaiting Until(std::chrono::nanoseconds timeout, const Cancelled& cancelled) {
@@ -75,7 +81,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(WorkerProgram 
   }
   LiveChildren& children = LiveChildren::Get();
   const MutexLock lock(children.mutex);
-  children.pids.insert(pid);
+  children.by_pid[pid] = {program.is_runner};
   return std::unique_ptr<ChildProcess>(
       new ChildProcess(std::move(program), pid, std::move(ends.first)));
 }
@@ -86,11 +92,30 @@ ChildProcess::Usage ChildProcess::TotalUsage() {
   Usage usage{.cpu_seconds = Seconds(ended.ru_utime) + Seconds(ended.ru_stime)};
   LiveChildren& children = LiveChildren::Get();
   const MutexLock lock(children.mutex);
-  for (const pid_t pid : children.pids) {
+  for (const auto& [pid, child] : children.by_pid) {
     usage.cpu_seconds += CpuSecondsOf(pid);
     usage.resident_bytes += MemoryUsage::Of(pid).resident_bytes;
   }
   return usage;
+}
+
+std::vector<ChildProcess::Live> ChildProcess::All() {
+  std::vector<Live> all;
+  LiveChildren& children = LiveChildren::Get();
+  const MutexLock lock(children.mutex);
+  for (const auto& [pid, child] : children.by_pid) {
+    if (!child.over_budget) all.push_back({pid, child.is_runner});
+  }
+  return all;
+}
+
+void ChildProcess::EndForMemory(pid_t pid) {
+  LiveChildren& children = LiveChildren::Get();
+  const MutexLock lock(children.mutex);
+  const auto found = children.by_pid.find(pid);
+  if (found == children.by_pid.end()) return;
+  found->second.over_budget = true;
+  kill(pid, SIGKILL);
 }
 
 absl::StatusOr<worker::v1::Response> ChildProcess::Call(worker::v1::Request& request,
@@ -100,8 +125,12 @@ absl::StatusOr<worker::v1::Response> ChildProcess::Call(worker::v1::Request& req
   request.mutable_configuration()->set_folder(program_.configuration_folder);
   const absl::StatusOr<std::string> bytes =
       Exchange(request.SerializeAsString(), Until(timeout, cancelled));
-  if (absl::IsAborted(bytes.status()))
-    return absl::AbortedError("its process " + Kill().description);
+  if (absl::IsAborted(bytes.status())) {
+    const Exit exit = Kill();
+    return absl::Status(
+        exit.over_budget ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kAborted,
+        "its process " + exit.description);
+  }
   if (absl::IsDeadlineExceeded(bytes.status())) Kill();
   KERF_RETURN_IF_ERROR(bytes.status());
   worker::v1::Response response;
@@ -143,13 +172,20 @@ ChildProcess::Exit ChildProcess::Kill() {
 }
 
 void ChildProcess::Reap(int options) {
-  int status = 0;
-  const pid_t reaped = waitpid(pid_, &status, options);
-  if (reaped == 0 || (reaped < 0 && errno == EINTR)) return;
-  exit_ = ExitOf(status);
+  siginfo_t ended{};
+  const int waited = waitid(P_PID, pid_, &ended, options | WEXITED | WNOWAIT);
+  if (waited == 0 ? ended.si_pid == 0 : errno == EINTR) return;
   LiveChildren& children = LiveChildren::Get();
   const MutexLock lock(children.mutex);
-  children.pids.erase(pid_);
+  int status = 0;
+  waitpid(pid_, &status, WNOHANG);
+  exit_ = ExitOf(status);
+  if (children.by_pid[pid_].over_budget) {
+    exit_ = {
+        .description = "was ended, since the server had run out of memory (limits.memory_bytes)",
+        .over_budget = true};
+  }
+  children.by_pid.erase(pid_);
 }
 
 }  // namespace kerf

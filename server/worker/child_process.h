@@ -26,6 +26,7 @@ struct WorkerProgram {
   std::vector<std::string> command;
   std::string configuration;
   std::string configuration_folder;
+  bool is_runner = false;
 };
 
 // A child process that answers requests. Each call has a socket of its own, and a thread in the
@@ -37,6 +38,13 @@ class ChildProcess {
     std::string description;
     // If not, a process sent it a signal: this one, an operator's, or the kernel's OOM killer.
     bool crashed = false;
+    // EndForMemory has ended it.
+    bool over_budget = false;
+  };
+
+  struct Live {
+    pid_t pid = 0;
+    bool is_runner = false;
   };
 
   // Of all children of this process. The time includes those that have ended.
@@ -47,11 +55,16 @@ class ChildProcess {
 
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Start(WorkerProgram program);
   static Usage TotalUsage();
+  // All children of this process, but for those that EndForMemory has ended.
+  static std::vector<Live> All();
+  // Does nothing unless it is still a child of this process.
+  static void EndForMemory(pid_t pid);
   ~ChildProcess() { Kill(); }
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
-  // Returns the error in a response as its own. ABORTED, with the cause, if the child ends.
+  // Returns the error in a response as its own. ABORTED, with the cause, if the child ends,
+  // or RESOURCE_EXHAUSTED if that was for memory.
   // DEADLINE_EXCEEDED after `timeout`, which kills it. CANCELLED leaves it running.
   absl::StatusOr<worker::v1::Response> Call(worker::v1::Request& request,
                                             std::chrono::milliseconds timeout,

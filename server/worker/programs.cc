@@ -20,8 +20,10 @@ WorkerProgram PooledWorker(const Config& config) {
 WorkerProgram RunnerWorker(const Config& config, bool compiles) {
   const ServerLimits& limits = config.limits;
   const bool capped = compiles && limits.compile_memory_bytes > 0;
-  return Program(config, "runner",
-                 capped ? limits.compile_memory_bytes + limits.graph_memory_bytes : 0);
+  WorkerProgram program = Program(
+      config, "runner", capped ? limits.compile_memory_bytes + limits.graph_memory_bytes : 0);
+  program.is_runner = true;
+  return program;
 }
 
 }  // namespace kerf

@@ -145,8 +145,9 @@ def test_the_systemd_unit_is_valid_and_its_command_serves(tmp_path):
     require("systemd-analyze")
     unit = (DEPLOY / "systemd/kerfd.service").read_text().replace("/usr/local", str(BUILD))
     (tmp_path / "kerfd.service").write_text(unit)
-    verify = ["systemd-analyze", "verify", tmp_path / "kerfd.service"]
-    assert "kerfd.service" not in run(*verify, stderr=subprocess.STDOUT)
+    shutil.copy(DEPLOY / "systemd/kerfd.socket", tmp_path)
+    verify = ["systemd-analyze", "verify", tmp_path / "kerfd.service", tmp_path / "kerfd.socket"]
+    assert "kerfd.s" not in run(*verify, stderr=subprocess.STDOUT)
     line = re.search(r"ExecStart=(.*)", unit).group(1).replace("$KERFD_FLAGS", "--http 127.0.0.1:0")
     command = shlex.split(re.sub("/run/kerf|/var/lib/kerf", str(tmp_path), line))
     with Server(tmp_path / "kerfd", *command, ready=(tmp_path / "kerfd.sock").exists):

@@ -72,7 +72,7 @@ proxy:
   resources:
     requests: {cpu: "1", memory: 256Mi}
     limits: {memory: 1Gi}
-  # How long a run waits for a replica that has gone silent, and so also the longest run.
+  # How long a run waits for a replica that has gone silent. Keep it above keepalive_seconds, which is 20.
   runTimeoutSeconds: 60
   clusterDomain: cluster.local
   # The default is kube-dns.kube-system.svc in that domain.
