@@ -12,4 +12,4 @@ dependencies:
       - openvino==2026.5.1
       - safetensors
       - scikit-image
-      - tokenizers
+      - tokenizers==0.22.*

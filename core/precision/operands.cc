@@ -50,7 +50,8 @@ std::optional<WeightProduct> WeightProduct::Of(const Graph& graph, const Node& n
       (product.bias != kNoValue && AttrOf<float>(node, "beta", 1) != 1))
     return std::nullopt;
   while (const Node* step = fuse::ProducerOf(graph, product.matrix, {"Identity", "Transpose"})) {
-    product.transposed ^= step->op == "Transpose" && AttrOf(*step, "perm", Ints()) != Ints{0, 1};
+    if (step->op == "Transpose" && AttrOf(*step, "perm", Ints()) != Ints{0, 1})
+      product.transposed = !product.transposed;
     product.matrix = step->inputs[0];
   }
   const std::optional<TensorType>& type = graph.value(product.matrix).type;

@@ -108,6 +108,8 @@ absl::Status Volume::Probe() const {
     return Error(absl::StatusCode::kFailedPrecondition, "the store cannot %s: %s", what,
                  std::generic_category().message(errno));
   };
+  // A cache may have been emptied. A failure shows below, without the path.
+  Prepare().IgnoreError();
   std::string file = scratch() / "probe-XXXXXX";
   const FileDescriptor made(mkostemp(file.data(), O_CLOEXEC));
   if (made.get() < 0) return failure("be written");

@@ -230,7 +230,6 @@ def test_it_is_not_ready_while_its_store_cannot_be_written(kerfd):
     assert b"the store cannot be written" in refused.value.read()
     assert not Rpc(kerfd).call("ServerReady").ready
     scratch.unlink()
-    scratch.mkdir()
     assert kerfd.get("/readyz") == "ready\n"
 
 
