@@ -146,7 +146,7 @@ std::string Version() {
                       OPENVINO_VERSION_PATCH);
 }
 
-bool HasBFloat16() { return __builtin_cpu_supports("avx512bf16") != 0; }
+bool HasBFloat16() { return __builtin_cpu_supports("avx512bf16"); }
 
 ov::element::Type ElementTypeOf(DType dtype) {
   // clang-format off

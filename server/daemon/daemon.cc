@@ -127,6 +127,7 @@ class Daemon {
       if (rest_) rest_->Drain(since);
     });
     rpc_->Drain(since);
+    rest.wait();
   }
 
  private:

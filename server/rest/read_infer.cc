@@ -111,7 +111,7 @@ class RequestReader {
     if (key == "parameters") return ReadParameters(value, "binary_data_output", binary_.all);
     if (key != "inputs" && key != "outputs") return absl::OkStatus();
     has_inputs_ |= key == "inputs";
-    for (json::object item : value.get_array())
+    for (const json::object item : value.get_array())
       KERF_RETURN_IF_ERROR(key == "inputs" ? ReadInput(item) : ReadOutput(item));
     return absl::OkStatus();
   }

@@ -39,6 +39,7 @@ bool HasHungUp(int socket) {
 // The response must last until the request is completed.
 MHD_Result Send(MHD_Connection* connection, const rest::Response& response) {
   std::vector<MHD_IoVec> pieces;
+  pieces.reserve(response.pieces.size());
   for (const std::string& piece : response.pieces) pieces.push_back({piece.data(), piece.size()});
   MHD_Response* sent =
       MHD_create_response_from_iovec(pieces.data(), pieces.size(), nullptr, nullptr);

@@ -55,7 +55,7 @@ absl::StatusOr<std::shared_ptr<const Credentials>> CredentialsWatcher::Current()
   const MutexLock lock(mutex_);
   if (current_ && since_read_.seconds() < 1) return current_;
   since_read_ = {};
-  if (const absl::Status reloaded = Reload(); !current_) return reloaded;
+  if (absl::Status reloaded = Reload(); !current_) return reloaded;
   return current_;
 }
 

@@ -64,6 +64,7 @@ absl::StatusOr<std::string> Check(const Call& call, const std::string& payload, 
     if (tenant.loader().IsQuarantined(*version)) return "it is quarantined";
   }
   std::vector<Digest> held;
+  held.reserve(source.held.size());
   for (const auto& [name, digest] : source.held) held.push_back(digest);
   KERF_ASSIGN_OR_RETURN(const std::vector<Digest> missing, tenant.FindMissingWeights(held));
   if (!missing.empty() && !out.compiled())

@@ -78,8 +78,8 @@ void ListWeightsOfWhole(const Record& record, const Version& whole, v1::Report& 
 absl::Status PrepareForCallersByName(bool is_required, Record& record, v1::Report& report) {
   const std::shared_ptr<const Version> whole = record.WholeVersion();
   if (!whole) {
-    const absl::Status refusal = Unsupported("kerfd cannot run model %s whole: %s",
-                                             Quote(record.model_id), record.WholeObstacle());
+    absl::Status refusal = Unsupported("kerfd cannot run model %s whole: %s",
+                                       Quote(record.model_id), record.WholeObstacle());
     if (is_required) return refusal;
     report.add_warnings(absl::StrCat(refusal.message(), "; its callers by name will fail"));
     return absl::OkStatus();

@@ -58,7 +58,7 @@ absl::StatusOr<int64_t> Raise(const Remote& remote, const std::string& model_id,
     KERF_ASSIGN_OR_RETURN(
         const auto counter,
         Advanced(object.ok() ? remote.ReadWhole(*object) : object.status(), floor, added));
-    const absl::Status written =
+    absl::Status written =
         remote.bucket()
             .Write(key, counter.SerializeAsString(), object.ok() ? object->etag : "")
             .status();

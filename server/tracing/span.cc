@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Tracer>> OpenTracer() {
     return Invalid("OTEL_TRACES_EXPORTER is %s, but must be otlp or none", Quote(exporter));
   KERF_ASSIGN_OR_RETURN(void* entry, LoadModule("lib/kerf/libkerf_otel.so", "KerfOpenTracer"));
   std::unique_ptr<Tracer> tracer;
-  std::string error;
+  std::string error;  // NOLINT(misc-const-correctness): the call writes it.
   reinterpret_cast<decltype(&KerfOpenTracer)>(entry)(LogComplaint, tracer, error);
   if (!tracer) return Invalid("%s", Printable(error));
   return tracer;

@@ -189,7 +189,7 @@ std::vector<fs::path> ArchivesIn(const fs::path& folder) {
 std::vector<size_t> SpreadOver(size_t count, size_t most) {
   std::vector<size_t> indices(std::min(count, most));
   for (size_t i = 0; i < indices.size(); ++i)
-    indices[i] = count / indices.size() * i + (count % indices.size() * i / indices.size());
+    indices[i] = (count / indices.size() * i) + (count % indices.size() * i / indices.size());
   return indices;
 }
 

@@ -198,6 +198,7 @@ class Searcher {
     std::ranges::stable_sort(worst, std::greater(), [&](size_t i) { return shares[i]; });
     worst.resize(std::min(worst.size(), kProbeSamples));
     std::vector<double> costs;
+    costs.reserve(suspects.size());
     for (const Suspect& suspect : suspects)
       costs.push_back(static_cast<double>(suspect.operand->bytes()));
     Blame blame(costs, shares[worst[0]]);
