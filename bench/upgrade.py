@@ -14,7 +14,7 @@ from ort_worker import Worker
 
 from harness import PATIENCE, Kerfd
 
-WORKERS, RUNS, ROUNDS, SECONDS_BEFORE = 8, 80, 5, 2
+WORKERS, RUNS, ROUNDS, SECONDS_BEFORE = 8, 20, 3, 2
 Replace = Callable[[Kerfd, Path], Kerfd]
 
 

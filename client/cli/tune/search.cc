@@ -81,12 +81,7 @@ class Searcher {
                       [&](const auto& entry) { return candidates_[entry.first].Seconds(); });
     for (const auto& [index, shares] : missing) KERF_RETURN_IF_ERROR(LeaveOpsExact(index, shares));
     KERF_RETURN_IF_ERROR(Race());
-    size_t winner = 0;
-    for (size_t i = 1; i < candidates_.size(); ++i) {
-      if (candidates_[i].passes() &&
-          IsClearlyFaster(candidates_[i].rounds, candidates_[winner].rounds))
-        winner = i;
-    }
+    const size_t winner = Winner();
     if (was_cut_short_)
       PrintWarning("the budget cut the search short; a larger --budget may find more");
     return SearchResult{std::move(candidates_), winner, examiner_.search_size(),
@@ -185,12 +180,35 @@ class Searcher {
     return best;
   }
 
+  // Its first rounds are few, and a slow spell of the machine must not end the search.
+  bool MayWin(const Candidate& candidate) const {
+    return std::ranges::min(candidate.rounds) < BestSeconds();
+  }
+
+  // Another engine or a lower precision must gain clearly. Among lower ones, the time decides.
+  size_t Winner() const {
+    size_t exact = 0;
+    for (size_t i = 1; i < candidates_.size(); ++i) {
+      const Candidate& candidate = candidates_[i];
+      if (candidate.passes() && !IsLowered(candidate.precision) &&
+          IsClearlyFaster(candidate.rounds, candidates_[exact].rounds))
+        exact = i;
+    }
+    size_t winner = exact;
+    for (size_t i = 1; i < candidates_.size(); ++i) {
+      const Candidate& candidate = candidates_[i];
+      if (candidate.passes() && IsClearlyFaster(candidate.rounds, candidates_[exact].rounds) &&
+          candidate.Seconds() < candidates_[winner].Seconds())
+        winner = i;
+    }
+    return winner;
+  }
+
   // Adds a candidate, if leaving ops of the one at `index` exact keeps the limit.
   absl::Status LeaveOpsExact(size_t index, const std::vector<double>& shares) {
     const Candidate& fast = candidates_[index];
     const std::vector<Suspect> suspects = SuspectsOf(fast, subject_.plan);
-    if (suspects.size() < 2 || fast.Seconds() > 0.95 * BestSeconds() ||
-        !HasTimeFor(2 * longest_trial_))
+    if (suspects.size() < 2 || !MayWin(fast) || !HasTimeFor(2 * longest_trial_))
       return absl::OkStatus();
     Say("finding the ops that cause most of the error of " + fast.Name());
     std::vector<size_t> worst(shares.size());
@@ -226,7 +244,7 @@ class Searcher {
         break;
       }
       // More exact ops would only make it slower.
-      if (left.empty() || mixed.Seconds() > BestSeconds()) break;
+      if (left.empty() || !MayWin(mixed)) break;
       target *= std::min(0.75, kMargin / std::ranges::max(left));
     }
     return absl::OkStatus();
