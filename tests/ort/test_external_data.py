@@ -125,9 +125,11 @@ def test_the_source_is_never_overwritten(out, tmp_path):
     source = save(model, tmp_path / "model.onnx")
     result = run_kerf("transform", source, "-o", tmp_path / out, "--block", 0)
     assert (result.returncode, "would replace" in result.stderr) == (1, True), result.stderr
+    # The store, in "data", gets a revision also for a model without partitions.
     files = sorted(path.name for path in tmp_path.iterdir() if path.name != "data")
     assert files == ["model.onnx", "thin.onnx.data"]
-    assert '"live": true' not in run_kerf("models", "--json").stdout
+    assert (tmp_path / "thin.onnx.data").stat().st_size == 80 << 20
+    assert source.read_bytes() == model.SerializeToString()
 
 
 @pytest.mark.parametrize("on_host", [False, True])
