@@ -13,24 +13,18 @@
 #include "absl/strings/str_split.h"
 #include "base/address.h"
 #include "base/status.h"
+#include "server/common/environment.h"
 
 namespace kerf::systemd {
 namespace {
 
 constexpr int kFirstSocket = 3;
 
-// NOLINTBEGIN(concurrency-mt-unsafe): the environment changes only while there is one thread.
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 std::string TakeVariable(const char* name) {
-  std::string value = Variable(name);
-  unsetenv(name);
+  std::string value = FromEnvironment(name);
+  unsetenv(name);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
   return value;
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 bool IsLocal(const std::string& address) {
   return std::ranges::all_of(Resolve(address), &SocketAddress::is_local);
@@ -62,7 +56,7 @@ absl::StatusOr<Listeners> TakeSockets() {
 }
 
 void Notify(std::string_view state) {
-  std::string path = Variable("NOTIFY_SOCKET");
+  std::string path = FromEnvironment("NOTIFY_SOCKET");
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.empty() || path.size() > sizeof(address.sun_path)) return;
   if (path[0] == '@') path[0] = '\0';

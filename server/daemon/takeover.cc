@@ -45,7 +45,7 @@ absl::Status Admit(int connection) {
   return absl::OkStatus();
 }
 
-// One byte, with room for descriptors.
+// One byte, with room for descriptors. worker/channel.h will not do: it may change with each build.
 struct Carrier {
   Carrier() = default;
   Carrier(const Carrier&) = delete;

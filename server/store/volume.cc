@@ -10,6 +10,7 @@
 #include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "server/common/environment.h"
 
 namespace kerf {
 namespace {
@@ -83,12 +84,9 @@ absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(fs::path root, int64_t budg
 }
 
 absl::StatusOr<fs::path> Volume::DefaultRoot() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): nothing here changes the environment.
-  const char* data = std::getenv("XDG_DATA_HOME");
-  const char* home = std::getenv("HOME");
-  // NOLINTEND(concurrency-mt-unsafe)
-  if (data != nullptr && *data != '\0') return fs::path(data) / "kerf";
-  if (home != nullptr && *home != '\0') return fs::path(home) / ".local/share/kerf";
+  if (const fs::path data = FromEnvironment("XDG_DATA_HOME"); !data.empty()) return data / "kerf";
+  if (const fs::path home = FromEnvironment("HOME"); !home.empty())
+    return home / ".local/share/kerf";
   return absl::FailedPreconditionError("there is no place for the store; set XDG_DATA_HOME");
 }
 

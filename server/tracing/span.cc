@@ -1,11 +1,11 @@
 #include "server/tracing/span.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "server/common/environment.h"
 #include "server/common/log.h"
 #include "server/common/module.h"
 
@@ -16,8 +16,7 @@ thread_local Span current;
 
 // Empty if it is not set.
 std::string Setting(const char* variable) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): kerfd sets none.
-  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(value == nullptr ? "" : value));
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(FromEnvironment(variable)));
 }
 
 void LogComplaint(std::string_view problem) {
