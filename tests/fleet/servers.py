@@ -208,8 +208,9 @@ class Fleet:
     def link(self, port, *tls):
         return self._servers.enter_context(Link(self._folder / "link", port, self._s3.port, *tls))
 
-    def chunking_gateway(self, port):
+    def chunking_gateway(self, port, losing_one_in=None):
         command = [sys.executable, ROOT / "tests/fleet/gateway_process.py", port, self._s3.port]
+        command += [losing_one_in] if losing_one_in else []
         gateway = Server(self._folder / "gateway", *command, ready=lambda: accepts(port))
         return self._servers.enter_context(gateway)
 

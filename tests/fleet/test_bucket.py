@@ -182,6 +182,21 @@ def test_a_gateway_that_answers_in_chunks_costs_no_weight(fleet, tmp_path):
     assert (fleet.objects("weights"), "damaged" in replica.log) == (weights, False)
 
 
+def test_replies_that_are_lost_cost_no_wait_and_no_revision_number(fleet, tmp_path):
+    # A replica that took its own claim for another's would wait again after each new one.
+    gateway = fleet.chunking_gateway(port := free_port(), losing_one_in=1)
+    replica = fleet.replica(port=port)
+    thin = transform(mlp(), tmp_path, replica, "--model-id", "m").check(ROWS)
+    for kind in ("weights", "records", "revisions", "claims", "artifacts", "parts"):
+        assert re.search(rf"lost the reply to PUT \S*/{kind}/", gateway.log), kind
+    assert replica.states("m") == {1: "live"}
+    assert fleet.objects("claims") == {}
+    at(fleet.replica(), thin).check(ROWS)
+    kerf("delete", "m", "--server", replica.address)
+    kerf("gc", "--grace", 0, "--server", replica.address)
+    assert fleet.objects("weights") == {}
+
+
 def test_what_is_damaged_on_disk_comes_from_the_bucket_again(fleet, tmp_path):
     replica = fleet.replica()
     thin = transform(mlp(), tmp_path, replica)
