@@ -17,6 +17,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "inference/inference.grpc.pb.h"
 #include "kerf/v1/compiler.grpc.pb.h"
+#include "server/common/periodic_task.h"
 #include "server/rpc/calls.h"
 #include "server/rpc/goaway.h"
 #include "server/rpc/open_calls.h"
@@ -26,6 +27,7 @@
 namespace kerf {
 namespace {
 
+constexpr std::chrono::seconds kHealthInterval(5);
 // An idle client library looks at its socket once a second.
 constexpr int kSlowestPingMilliseconds = 3000;
 
@@ -305,6 +307,13 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsFor(const Tl
 struct RpcServer::State {
   explicit State(Service& service) : service(service) {}
 
+  void ReportHealth() const {
+    const bool is_ready = service.CheckReady().ok();
+    for (const char* name : {"", v1::CompilerService::service_full_name(),
+                             inference::GRPCInferenceService::service_full_name()})
+      server->GetHealthCheckService()->SetServingStatus(name, is_ready);
+  }
+
   Service& service;
   OpenCalls open_calls;
   LeaseStreams leases;
@@ -312,6 +321,7 @@ struct RpcServer::State {
   InferenceService inference{service};
   std::unique_ptr<grpc::Server> server;
   std::unique_ptr<grpc::experimental::PassiveListener> listener;
+  std::optional<PeriodicTask> health_checks;
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service, const TlsFiles& tls) {
@@ -344,10 +354,10 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service, co
   builder.experimental().AddPassiveListener(credentials, state->listener);
   state->server = builder.BuildAndStart();
   if (state->server == nullptr) return absl::InternalError("cannot start the gRPC server");
-
-  for (const char* name : {v1::CompilerService::service_full_name(),
-                           inference::GRPCInferenceService::service_full_name()}) {
-    state->server->GetHealthCheckService()->SetServingStatus(name, true);
+  if (!service.embedded) {
+    state->ReportHealth();
+    state->health_checks.emplace(kHealthInterval,
+                                 std::bind_front(&State::ReportHealth, state.get()));
   }
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(state)));
 }
@@ -355,6 +365,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service, co
 RpcServer::RpcServer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 RpcServer::~RpcServer() {
+  state_->health_checks.reset();
   state_->leases.EndAll();
   state_->server->Shutdown(std::chrono::system_clock::now());
 }

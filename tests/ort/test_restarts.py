@@ -241,3 +241,4 @@ def test_it_is_not_ready_on_a_volume_without_hard_links(tmp_path, monkeypatch):
         assert b"cannot make hard links: Operation not permitted" in refused.value.read()
         assert "event=not_ready" in server.log
         assert server.get("/healthz") == "ok\n"
+        assert '"NOT_SERVING"' in server.grpcurl("grpc.health.v1.Health/Check").stdout
