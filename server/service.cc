@@ -78,6 +78,7 @@ absl::Status Service::OpenStore(const ServiceOptions& options) {
     return absl::OkStatus();
   }
   KERF_ASSIGN_OR_RETURN(watcher_, Watcher::Create());
+  journal_ = std::make_unique<ChangeJournal>();
   if (address) {
     KERF_ASSIGN_OR_RETURN(bucket_, OpenBucket(*address, metrics));
     // Only a replica with a cache is of use without its bucket.
@@ -153,9 +154,10 @@ Tenant& Service::TenantNamed(const std::string& name) {
       retention, SyncInterval(),
       embedded ? seconds(0) : std::clamp(retention, kLeastStartUp, kMostStartUp)};
   auto [store, records] = StoresOf(Volume::TenantId(name));
-  tenant = std::make_unique<Tenant>(name, std::move(store), std::move(records),
-                                    Tenant::Shared{config, backends_, *compiler_, *runtime_,
-                                                   metrics, policy, /*runs=*/!embedded});
+  tenant =
+      std::make_unique<Tenant>(name, std::move(store), std::move(records),
+                               Tenant::Shared{config, backends_, *compiler_, *runtime_, metrics,
+                                              journal_.get(), policy, /*runs=*/!embedded});
   return *tenant;
 }
 

@@ -89,6 +89,7 @@ class Service {
   std::unique_ptr<tracing::Tracer> tracer_;
   std::unique_ptr<Bucket> bucket_;
   std::unique_ptr<Volume> volume_;
+  std::unique_ptr<ChangeJournal> journal_;
   std::unique_ptr<Watcher> watcher_;
   WorkerPool workers_;
   std::vector<BackendInfo> backends_;

@@ -35,4 +35,16 @@ double CpuSecondsOf(pid_t process) {
   return static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
 }
 
+int64_t MappingsOf(pid_t process) {
+  std::ifstream maps("/proc/" + std::to_string(process) + "/maps");
+  int64_t lines = 0;
+  while (maps.ignore(INT_MAX, '\n').good()) ++lines;
+  return lines;
+}
+
+int64_t MappingLimit() {
+  int64_t limit = 0;
+  return std::ifstream("/proc/sys/vm/max_map_count") >> limit ? limit : kDefaultMappingLimit;
+}
+
 }  // namespace kerf

@@ -25,4 +25,10 @@ struct PinnedMemory {
 
 double CpuSecondsOf(pid_t process);
 
+// Takes a microsecond or so for each.
+int64_t MappingsOf(pid_t process);
+inline constexpr int64_t kDefaultMappingLimit = 65'530;
+// Beyond this, a process can neither map a file nor start a thread.
+int64_t MappingLimit();
+
 }  // namespace kerf

@@ -1,7 +1,10 @@
 #include "server/names/name_index.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "backends/resources.h"
+#include "base/parallel.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "core/passes/check_limits.h"
@@ -11,8 +14,7 @@
 namespace kerf {
 namespace {
 
-// A folder's time is coarse, so one that changed this recently may change again without showing it.
-constexpr std::chrono::milliseconds kClockGrain(100);
+constexpr size_t kLeastReadInParallel = 16;
 
 absl::Status CheckCount(const ParsedPayload& source, std::span<const Digest> weights) {
   if (weights.size() == source.signature.weights.size()) return absl::OkStatus();
@@ -81,15 +83,65 @@ std::vector<std::shared_ptr<const History>> NameIndex::Histories() const {
   return all;
 }
 
+std::vector<std::shared_ptr<const History>> NameIndex::UnreadyHistories() const {
+  std::vector<std::shared_ptr<const History>> unready;
+  const MutexLock lock(mutex_);
+  unready.reserve(unready_models_.size());
+  for (const std::string& model_id : unready_models_) unready.push_back(models_.at(model_id));
+  return unready;
+}
+
 absl::StatusOr<std::shared_ptr<const History>> NameIndex::Pull(const std::string& model_id) {
   KERF_RETURN_IF_ERROR(records_.Fetch(model_id, HistoryOf(model_id)->Files()));
   KERF_RETURN_IF_ERROR(Refresh());
+  KERF_RETURN_IF_ERROR(RecoverLost());
   return HistoryOf(model_id);
 }
 
 absl::Status NameIndex::Pull(RecordStore::Scope scope) {
   KERF_RETURN_IF_ERROR(records_.Fetch(scope));
-  return Refresh();
+  KERF_RETURN_IF_ERROR(Refresh());
+  return RecoverLost();
+}
+
+absl::Status NameIndex::RecoverLost() {
+  RecordsByName asked;
+  {
+    const MutexLock lock(disk_mutex_);
+    asked = lost_;
+  }
+  if (asked.empty()) return absl::OkStatus();
+  std::set<std::string> models;
+  for (const auto& [name, record] : asked) models.insert(record->model_id);
+  KERF_RETURN_IF_ERROR(
+      InParallel(std::vector(models.begin(), models.end()),
+                 [this](const std::string& id) { return records_.Fetch(id, {}); }));
+  KERF_RETURN_IF_ERROR(Refresh());
+  RecordsByName gone;
+  const MutexLock lock(disk_mutex_);
+  for (const auto& [name, record] : asked) {
+    if (lost_.contains(name) && lost_[name] == record) gone[name] = nullptr;
+  }
+  Replace(gone);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> NameIndex::ReadSealed(const Record& record) {
+  const auto read = [&]() -> absl::StatusOr<std::string> {
+    KERF_ASSIGN_OR_RETURN(std::string bytes, ReadFile(record.file.path));
+    if (store::v1::Record parsed; UnsealRecord(bytes, parsed)) return bytes;
+    return store_.SetAside(record.file.path);
+  };
+  absl::StatusOr<std::string> bytes = read();
+  if (absl::IsNotFound(bytes.status())) {
+    KERF_RETURN_IF_ERROR(records_.Fetch(record.model_id, {}));
+    bytes = read();
+  }
+  if (!absl::IsNotFound(bytes.status())) return bytes;
+  return Error(absl::StatusCode::kNotFound,
+               "that revision of model %s has just been deleted, or its record is damaged; "
+               "transform it again",
+               Quote(record.model_id));
 }
 
 absl::Status NameIndex::Write(const Record& record, std::span<const Digest> required) {
@@ -99,7 +151,7 @@ absl::Status NameIndex::Write(const Record& record, std::span<const Digest> requ
 }
 
 absl::Status NameIndex::Restamp(const Record& record, int64_t time, const RevisionStamp& stamp) {
-  KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(record.file.path));
+  KERF_ASSIGN_OR_RETURN(const std::string bytes, ReadSealed(record));
   const std::optional<SealedRecord> sealed = SealedRecord::Restamped(bytes, time, stamp);
   if (!sealed) return store_.SetAside(record.file.path);
   KERF_RETURN_IF_ERROR(records_.Write(record.model_id, *sealed, {}));
@@ -119,54 +171,82 @@ absl::Status NameIndex::StampRevisions(const std::string& model_id) {
 
 absl::Status NameIndex::Remove(const Record& record) {
   KERF_RETURN_IF_ERROR(records_.Remove(record.model_id, record.file));
-  return Refresh();
+  KERF_RETURN_IF_ERROR(Refresh());
+  return RecoverLost();
 }
 
 absl::StatusOr<bool> NameIndex::RemoveModel(const std::string& model_id) {
   KERF_ASSIGN_OR_RETURN(const bool existed,
                         records_.RemoveModel(model_id, HistoryOf(model_id)->Files()));
   KERF_RETURN_IF_ERROR(Refresh());
+  KERF_RETURN_IF_ERROR(RecoverLost());
   return existed;
 }
 
 std::set<std::string> NameIndex::TakeReleased() {
   const MutexLock lock(disk_mutex_);
-  for (auto file = files_.begin(); file != files_.end() && !released_.empty(); ++file) {
-    for (const std::string& digest : file->second->digests) released_.erase(digest);
-  }
   return std::exchange(released_, {});
 }
 
 absl::Status NameIndex::Reread(const std::string& written) {
   const MutexLock lock(disk_mutex_);
-  const absl::StatusOr<FileInfo> folder = FileInfo::Of(store_.Folder(Store::kRecords));
-  if (written.empty() && folder.ok() && folder_ == *folder) return absl::OkStatus();
-  const bool settled = folder.ok() && folder->age() > kClockGrain;
+  return folder_.CatchUp(written, std::bind_front(&NameIndex::Apply, this));
+}
+
+absl::Status NameIndex::Apply(std::span<const FolderTracker::Change> changes) {
   // Nothing changes until all is read, since a record that is left out would look deleted.
-  std::map<std::string, std::shared_ptr<const Record>> present;
-  std::set<std::string> changed;
-  for (const FileInfo& file : ListFolder(store_.Folder(Store::kRecords))) {
-    std::string name = file.name();
-    const auto known = files_.find(name);
-    if (known != files_.end() && known->second->file == file && name != written) {
-      present.insert(*known);
-      continue;
+  std::vector<std::shared_ptr<const Record>> read(changes.size());
+  const auto read_one = [&](size_t i) {
+    const std::optional<FileInfo>& file = changes[i].file;
+    if (!file) return absl::OkStatus();
+    const absl::StatusOr<std::shared_ptr<const Record>> record = Read(*file);
+    read[i] = record.value_or(nullptr);
+    return UnlessNotFound(record.status());
+  };
+  KERF_RETURN_IF_ERROR(InParallel(std::views::iota(size_t{0}, changes.size()), read_one,
+                                  changes.size() < kLeastReadInParallel ? 1 : UsableCpus()));
+  RecordsByName records;
+  for (size_t i = 0; i < changes.size(); ++i) {
+    const std::string& name = changes[i].name;
+    if (read[i] == nullptr && files_.contains(name) && records_.HasOriginalOf(name)) {
+      lost_[name] = files_[name];
+    } else {
+      records[name] = std::move(read[i]);
     }
-    absl::StatusOr<std::shared_ptr<const Record>> record = Read(file);
-    KERF_RETURN_IF_ERROR(UnlessNotFound(record.status()));
-    if (!record.ok()) continue;
-    changed.insert((*record)->model_id);
-    present.emplace(std::move(name), *std::move(record));
   }
-  for (const auto& [name, record] : files_) {
-    if (present.contains(name)) continue;
-    changed.insert(record->model_id);
-    released_.insert(record->digests.begin(), record->digests.end());
-  }
-  files_ = std::move(present);
-  Reindex(changed);
-  folder_ = settled ? std::optional(*folder) : std::nullopt;
+  Replace(records);
   return absl::OkStatus();
+}
+
+void NameIndex::Replace(const RecordsByName& records) {
+  std::map<std::string, History::Records> models;
+  const auto others_of = [&](const Record& record) -> History::Records& {
+    const auto [model, is_new] = models.try_emplace(record.model_id);
+    if (is_new) model->second = HistoryOf(record.model_id)->records();
+    return model->second;
+  };
+  for (const auto& [name, record] : records) {
+    lost_.erase(name);
+    if (const auto old = files_.extract(name)) {
+      std::erase(others_of(*old.mapped()), old.mapped());
+      CountUsers(*old.mapped(), -1);
+    }
+    if (record == nullptr) continue;
+    others_of(*record).push_back(files_[name] = record);
+    CountUsers(*record, 1);
+  }
+  for (auto& [model_id, own] : models) Publish(model_id, std::move(own));
+}
+
+void NameIndex::CountUsers(const Record& record, int change) {
+  for (const std::string& digest : record.digests) {
+    if ((users_[digest] += change) > 0) {
+      released_.erase(digest);
+    } else {
+      users_.erase(digest);
+      released_.insert(digest);
+    }
+  }
 }
 
 absl::StatusOr<std::shared_ptr<const Record>> NameIndex::Read(const FileInfo& file) {
@@ -228,20 +308,18 @@ absl::StatusOr<Record::Entry> NameIndex::Read(const store::v1::Record::Entry& st
   return entry;
 }
 
-void NameIndex::Reindex(const std::set<std::string>& models) {
-  if (models.empty()) return;
-  std::map<std::string, History::Records> records;
-  for (const auto& [name, record] : files_) {
-    if (models.contains(record->model_id)) records[record->model_id].push_back(record);
+void NameIndex::Publish(const std::string& model_id, History::Records records) {
+  const auto history = std::make_shared<const History>(std::move(records));
+  const MutexLock lock(mutex_);
+  if (history->records().empty()) {
+    models_.erase(model_id);
+  } else {
+    models_[model_id] = history;
   }
-  for (const std::string& model_id : models) {
-    const auto history = std::make_shared<const History>(std::move(records[model_id]));
-    const MutexLock lock(mutex_);
-    if (history->records().empty()) {
-      models_.erase(model_id);
-    } else {
-      models_[model_id] = history;
-    }
+  if (history->unready().empty()) {
+    unready_models_.erase(model_id);
+  } else {
+    unready_models_.insert(model_id);
   }
 }
 

@@ -6,11 +6,13 @@
 #include <set>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/limits.h"
 #include "base/mutex.h"
 #include "server/names/history.h"
+#include "server/store/folder_tracker.h"
 #include "server/store/record_store.h"
 
 namespace kerf {
@@ -19,10 +21,14 @@ namespace kerf {
 // Thread-safe.
 class NameIndex {
  public:
-  // All four must outlive the index.
-  NameIndex(const Store& store, RecordStore& records, std::span<const BackendInfo> backends,
-            const Limits& limits)
-      : store_(store), records_(records), backends_(backends), limits_(limits) {}
+  // All must outlive the index. `journal` may be null.
+  NameIndex(const Store& store, RecordStore& records, ChangeJournal* journal,
+            std::span<const BackendInfo> backends, const Limits& limits)
+      : store_(store),
+        records_(records),
+        backends_(backends),
+        limits_(limits),
+        folder_(store.Folder(Store::kRecords), journal) {}
 
   // Parses a payload only if no record or caller has it.
   absl::StatusOr<std::shared_ptr<const ParsedPayload>> Parse(const std::string& payload)
@@ -36,6 +42,8 @@ class NameIndex {
   // Never null.
   std::shared_ptr<const History> HistoryOf(const std::string& model_id) const KERF_EXCLUDES(mutex_);
   std::vector<std::shared_ptr<const History>> Histories() const KERF_EXCLUDES(mutex_);
+  // Those that have an unready record.
+  std::vector<std::shared_ptr<const History>> UnreadyHistories() const KERF_EXCLUDES(mutex_);
   bool HasModels() const KERF_EXCLUDES(mutex_) {
     const MutexLock lock(mutex_);
     return !models_.empty();
@@ -46,6 +54,9 @@ class NameIndex {
   // These also catch up with the record store.
   absl::StatusOr<std::shared_ptr<const History>> Pull(const std::string& model_id);
   absl::Status Pull(RecordStore::Scope scope);
+
+  // Its file's bytes, checked. NOT_FOUND if that is gone or damaged, and cannot be fetched again.
+  absl::StatusOr<std::string> ReadSealed(const Record& record);
 
   // As the record store's, and then the index has the change.
   absl::Status Write(const Record& record, std::span<const Digest> required = {});
@@ -61,16 +72,23 @@ class NameIndex {
   RecordStore& records() const { return records_; }
 
  private:
+  using RecordsByName = std::map<std::string, std::shared_ptr<const Record>>;
+
   // Reads the new and the changed files, and `written`, whose change may not show.
   absl::Status Reread(const std::string& written) KERF_EXCLUDES(disk_mutex_, mutex_);
+  absl::Status Apply(std::span<const FolderTracker::Change> changes) KERF_REQUIRES(disk_mutex_);
+  // By the names of their files. Null stands for one that has gone.
+  void Replace(const RecordsByName& records) KERF_REQUIRES(disk_mutex_);
+  // Fetches the lost records again, and drops those that do not come back.
+  absl::Status RecoverLost() KERF_EXCLUDES(disk_mutex_);
   absl::StatusOr<std::shared_ptr<const Record>> Read(const FileInfo& file);
   // Nothing if this server cannot read it, which is noted in `record`.
   std::optional<Record::Entry> ReadFor(Record& record, const store::v1::Record_Entry& stored,
                                        bool is_of_later_format);
   absl::StatusOr<Record::Entry> Read(const store::v1::Record_Entry& stored);
   absl::StatusOr<const BackendInfo*> BackendOf(const ParsedPayload& source) const;
-  void Reindex(const std::set<std::string>& models) KERF_REQUIRES(disk_mutex_)
-      KERF_EXCLUDES(mutex_);
+  void CountUsers(const Record& record, int change) KERF_REQUIRES(disk_mutex_);
+  void Publish(const std::string& model_id, History::Records records) KERF_EXCLUDES(mutex_);
 
   const Store& store_;
   RecordStore& records_;
@@ -79,12 +97,18 @@ class NameIndex {
 
   // Held while the disk is read, but never the bucket.
   Mutex disk_mutex_;
-  std::map<std::string, std::shared_ptr<const Record>> files_ KERF_GUARDED_BY(disk_mutex_);
-  std::optional<FileInfo> folder_ KERF_GUARDED_BY(disk_mutex_);  // When last read.
+  RecordsByName files_ KERF_GUARDED_BY(disk_mutex_);
+  // Those of them whose copies a cache has lost. They count until the bucket has been asked, or an
+  // earlier revision would be live meanwhile.
+  RecordsByName lost_ KERF_GUARDED_BY(disk_mutex_);
+  FolderTracker folder_ KERF_GUARDED_BY(disk_mutex_);
+  // How many records have each digest.
+  std::unordered_map<std::string, int> users_ KERF_GUARDED_BY(disk_mutex_);
   std::set<std::string> released_ KERF_GUARDED_BY(disk_mutex_);
 
   mutable Mutex mutex_;
   std::map<std::string, std::shared_ptr<const History>> models_ KERF_GUARDED_BY(mutex_);
+  std::set<std::string> unready_models_ KERF_GUARDED_BY(mutex_);
   std::map<Digest, std::weak_ptr<const ParsedPayload>> payloads_ KERF_GUARDED_BY(mutex_);
   size_t payloads_when_pruned_ KERF_GUARDED_BY(mutex_) = 0;
 };

@@ -73,7 +73,7 @@ absl::Status UploadWeights(const Call& call,
                                [&](const auto& hex) { return record.digests.contains(hex); });
   };
   KERF_RETURN_IF_ERROR(call.tenant.names().Refresh());
-  for (const auto& history : call.tenant.names().Histories())
+  for (const auto& history : call.tenant.names().UnreadyHistories())
     call.tenant.deployer().FinishPending(*history, awaited_one, call.cancelled);
   return absl::OkStatus();
 }

@@ -43,8 +43,9 @@ absl::StatusOr<RecordPointer> FindByDigest(NameIndex& names, const v1::LinkReque
 }
 
 absl::StatusOr<MarkedModel> ReadSource(const Call& call, const Record& record) {
+  KERF_ASSIGN_OR_RETURN(const std::string sealed, call.tenant.names().ReadSealed(record));
   store::v1::Record stored;
-  KERF_RETURN_IF_ERROR(call.tenant.store().ReadRecord(record.file.path, stored).status());
+  UnsealRecord(sealed, stored);
   store::v1::Record::Source source = std::move(*stored.mutable_source());
   if (source.has_caffe2_request()) {
     v1::TransformRequest request;

@@ -24,8 +24,25 @@ bool FaultLedger::Convict(const GraphKey& key, Clock::time_point now) {
 
 void FaultLedger::Pardon(const GraphKey& key) {
   const MutexLock lock(mutex_);
-  if (const auto found = entries_.find(key); found != entries_.end())
-    found->second = {.isolated_until = found->second.isolated_until};
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return;
+  found->second.faults = 0;
+  found->second.quarantined_until = {};
+}
+
+void FaultLedger::Ration(const GraphKey& key, int share, Clock::time_point now) {
+  const MutexLock lock(mutex_);
+  Entry& entry = entries_[key];
+  const bool is_raise = share > 0 && now < entry.rationed_until;
+  entry.memory_share = is_raise ? std::max(entry.memory_share, share) : share;
+  entry.rationed_until = now + kRationing;
+}
+
+int FaultLedger::MemoryShare(const GraphKey& key, Clock::time_point now) const {
+  const MutexLock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || now >= found->second.rationed_until) return 0;
+  return found->second.memory_share;
 }
 
 bool FaultLedger::IsIsolated(const GraphKey& key, Clock::time_point now) const {
@@ -52,7 +69,7 @@ int64_t FaultLedger::quarantined() const {
 void FaultLedger::DropExpired() {
   const MutexLock lock(mutex_);
   std::erase_if(entries_, [now = Clock::now()](const auto& entry) {
-    return now >= entry.second.isolated_until;
+    return now >= std::max(entry.second.isolated_until, entry.second.rationed_until);
   });
 }
 

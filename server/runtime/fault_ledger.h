@@ -19,6 +19,8 @@ class FaultLedger {
   static constexpr std::chrono::minutes kProbation{1};
   // Faults count, and keep their executable isolated, until there has been none for this long.
   static constexpr std::chrono::hours kMemory{1};
+  // Runs take turns for memory until none has run out of it for this long.
+  static constexpr std::chrono::minutes kRationing{5};
   static constexpr int kFaultsForQuarantine = 3;
   // Each further fault doubles the quarantine, up to this many times.
   static constexpr int kMostDoublings = 5;
@@ -32,6 +34,12 @@ class FaultLedger {
   // Forgets its faults. It stays isolated, which costs others nothing.
   void Pardon(const GraphKey& key) KERF_EXCLUDES(mutex_);
 
+  // Raises the share of the memory that each of its runs takes: see Scheduler. 0 ends that.
+  void Ration(const GraphKey& key, int share, Clock::time_point now = Clock::now())
+      KERF_EXCLUDES(mutex_);
+
+  int MemoryShare(const GraphKey& key, Clock::time_point now = Clock::now()) const
+      KERF_EXCLUDES(mutex_);
   bool IsIsolated(const GraphKey& key, Clock::time_point now = Clock::now()) const
       KERF_EXCLUDES(mutex_);
   // Nothing unless it is quarantined.
@@ -47,6 +55,8 @@ class FaultLedger {
     int faults = 0;
     Clock::time_point isolated_until;
     Clock::time_point quarantined_until;
+    int memory_share = 0;
+    Clock::time_point rationed_until;
   };
 
   const std::chrono::seconds first_quarantine_;

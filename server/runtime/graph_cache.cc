@@ -33,7 +33,7 @@ GraphCache::Handle GraphCache::Find(const GraphKey& key) {
     const MutexLock lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return nullptr;
-    found->second.last_use = ++uses_;
+    NoteUse(found->second);
     graph = found->second.graph;
   }
   if (graph == nullptr || graph->IsUsable()) return graph;
@@ -53,7 +53,7 @@ void GraphCache::Load(const GraphKey& key, Loader loader, Waiter waiter) {
   absl::StatusOr<Handle> answer;
   {
     const MutexLock lock(mutex_);
-    const auto entry = entries_.try_emplace(key).first;
+    const auto entry = FindOrAdd(key);
     answer = entry->second.graph;
     try {
       if (*answer == nullptr) {
@@ -100,7 +100,7 @@ void GraphCache::RunLoader(const GraphKey& key, Loader loader) {
       const auto entry = entries_.find(key);
       entry->second.loading = false;
       entry->second.graph = graph.value_or(nullptr);
-      entry->second.last_use = ++uses_;
+      NoteUse(entry->second);
       EraseIfEmpty(entry);
       if (auto waiting = waiters_.extract(key)) waiters = std::move(waiting.mapped());
     }
@@ -140,7 +140,7 @@ absl::Status GraphCache::Reserve(const GraphKey& key, const MemoryUse& memory) {
   ours.second.memory = memory;
   Count(ours, 1);
   const int64_t wanted = bytes_ - before;
-  const std::vector<Entries::iterator> victims = UncountVictims(key.tenant);
+  const std::vector<Entries::pointer> victims = UncountVictims(key.tenant);
   absl::Status status;
   if (bytes_ > budget_.standard) {
     status = NoRoom(wanted, bytes_ - wanted, budget_.standard, "all (limits.graph_memory_bytes)");
@@ -149,41 +149,33 @@ absl::Status GraphCache::Reserve(const GraphKey& key, const MemoryUse& memory) {
                     "this tenant (its graph_memory_bytes)");
   }
   if (!status.ok()) {
-    for (const auto victim : victims) Count(*victim, 1);
+    for (auto* const victim : victims) Count(*victim, 1);
     Count(ours, -1);
     ours.second.memory.clear();
     return status;
   }
-  for (const auto victim : victims) {
+  for (auto* const victim : victims) {
     freed.push_back(std::move(victim->second.graph));
-    entries_.erase(victim);
+    Erase(entries_.find(victim->first));
   }
   evictions_ += std::ssize(victims);
   return absl::OkStatus();
 }
 
 // A tenant that is over its own budget gives up its own graphs. Then anyone's make room.
-std::vector<GraphCache::Entries::iterator> GraphCache::UncountVictims(const std::string& tenant) {
+std::vector<GraphCache::Entries::pointer> GraphCache::UncountVictims(const std::string& tenant) {
   const Account& account = accounts_[tenant];
   const int64_t own_budget = budget_.Of(tenant);
-  std::vector<Entries::iterator> victims;
-  if (bytes_ <= budget_.standard && account.bytes <= own_budget) return victims;
-  std::vector<Entries::iterator> idle;
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    if (!entry->second.is_in_use()) idle.push_back(entry);
-  }
-  std::ranges::sort(idle, {}, [](auto entry) { return entry->second.last_use; });
-  std::vector<Entries::iterator> spared;
-  for (const auto entry : idle) {
-    if (own_budget < budget_.standard && account.bytes > own_budget &&
-        entry->first.tenant == tenant) {
+  std::vector<Entries::pointer> victims;
+  for (auto* const entry : use_order_) {
+    if (own_budget >= budget_.standard || account.bytes <= own_budget) break;
+    if (entry->first.tenant == tenant && !entry->second.is_in_use())
       Count(*victims.emplace_back(entry), -1);
-    } else {
-      spared.push_back(entry);
-    }
   }
-  for (const auto entry : spared) {
-    if (bytes_ > budget_.standard) Count(*victims.emplace_back(entry), -1);
+  const std::unordered_set<Entries::pointer> own(victims.begin(), victims.end());
+  for (auto* const entry : use_order_) {
+    if (bytes_ <= budget_.standard) break;
+    if (!own.contains(entry) && !entry->second.is_in_use()) Count(*victims.emplace_back(entry), -1);
   }
   return victims;
 }
@@ -205,12 +197,27 @@ void GraphCache::Count(const Entries::value_type& entry, int users) {
 void GraphCache::EraseIfEmpty(Entries::iterator entry) {
   if (entry->second.graph != nullptr || entry->second.is_in_use()) return;
   Count(*entry, -1);
+  Erase(entry);
+}
+
+GraphCache::Entries::iterator GraphCache::FindOrAdd(const GraphKey& key) {
+  const auto [entry, is_new] = entries_.try_emplace(key);
+  if (is_new) entry->second.place = use_order_.insert(use_order_.end(), &*entry);
+  return entry;
+}
+
+void GraphCache::NoteUse(const Entry& entry) {
+  use_order_.splice(use_order_.end(), use_order_, entry.place);
+}
+
+void GraphCache::Erase(Entries::iterator entry) {
+  use_order_.erase(entry->second.place);
   entries_.erase(entry);
 }
 
 GraphCache::Lease GraphCache::TakeLease(const GraphKey& key) {
   const MutexLock lock(mutex_);
-  ++entries_[key].leases;
+  ++FindOrAdd(key)->second.leases;
   return {this, {key}};
 }
 
@@ -218,7 +225,7 @@ void GraphCache::EndLease(const GraphKey& key) {
   const MutexLock lock(mutex_);
   const auto entry = entries_.find(key);
   --entry->second.leases;
-  entry->second.last_use = ++uses_;
+  NoteUse(entry->second);
   EraseIfEmpty(entry);
 }
 
@@ -232,16 +239,18 @@ void GraphCache::Discard(const GraphKey& key) {
 }
 
 void GraphCache::DiscardUnusable() {
-  std::vector<std::pair<GraphKey, Handle>> unusable;
-  {
+  // A graph at a time, so that no run waits for all of them.
+  for (std::optional<GraphKey> last;;) {
+    Handle freed;
     // Asked under the lock, since a handle that is out would keep its graph from being evicted.
     const MutexLock lock(mutex_);
-    for (const auto& [key, entry] : entries_) {
-      if (entry.graph != nullptr && !entry.graph->IsUsable())
-        unusable.emplace_back(key, entry.graph);
-    }
+    const auto entry = last ? entries_.upper_bound(*last) : entries_.begin();
+    if (entry == entries_.end()) return;
+    last = entry->first;
+    if (entry->second.graph == nullptr || entry->second.graph->IsUsable()) continue;
+    freed = std::exchange(entry->second.graph, nullptr);
+    EraseIfEmpty(entry);
   }
-  for (const auto& [key, graph] : unusable) Unload(key, graph);
 }
 
 GraphCache::State GraphCache::StateOf(const GraphKey& key) const {
@@ -257,17 +266,14 @@ GraphCache::State GraphCache::StateOf(const GraphKey& key) const {
 }
 
 int64_t GraphCache::SharedBytes(std::span<const GraphKey> keys) const {
-  const MutexLock lock(mutex_);
-  std::map<const Entry*, int64_t> mentions;
-  for (const GraphKey& key : keys) {
-    const auto found = entries_.find(key);
-    if (found != entries_.end() && found->second.graph != nullptr) ++mentions[&found->second];
-  }
   int64_t shared = 0;
-  std::unordered_set<std::string_view> seen;
-  for (const auto& [entry, count] : mentions) {
-    for (const auto& [name, bytes] : entry->memory)
-      shared += bytes * (seen.insert(name).second ? count - 1 : count);
+  std::unordered_set<std::string> seen;
+  for (const GraphKey& key : keys) {
+    const MutexLock lock(mutex_);
+    const auto found = entries_.find(key);
+    if (found == entries_.end() || found->second.graph == nullptr) continue;
+    for (const auto& [name, bytes] : found->second.memory)
+      shared += seen.insert(name).second ? 0 : bytes;
   }
   return shared;
 }

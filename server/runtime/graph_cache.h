@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <set>
@@ -103,6 +104,9 @@ class GraphCache {
   Totals totals() const KERF_EXCLUDES(mutex_);
 
  private:
+  struct Entry;
+  using UseOrder = std::list<std::pair<const GraphKey, Entry>*>;
+
   struct Entry {
     // New handles are only made from this one under the lock, or from one that is out already.
     bool is_in_use() const { return leases > 0 || loading || graph.use_count() > 1; }
@@ -111,7 +115,7 @@ class GraphCache {
     MemoryUse memory;
     int leases = 0;
     bool loading = false;
-    uint64_t last_use = 0;
+    UseOrder::iterator place;
   };
   using Entries = std::map<GraphKey, Entry>;
 
@@ -125,7 +129,10 @@ class GraphCache {
 
   void RunLoader(const GraphKey& key, Loader loader) KERF_EXCLUDES(mutex_);
   absl::Status Reserve(const GraphKey& key, const MemoryUse& memory) KERF_EXCLUDES(mutex_);
-  std::vector<Entries::iterator> UncountVictims(const std::string& tenant) KERF_REQUIRES(mutex_);
+  std::vector<Entries::pointer> UncountVictims(const std::string& tenant) KERF_REQUIRES(mutex_);
+  Entries::iterator FindOrAdd(const GraphKey& key) KERF_REQUIRES(mutex_);
+  void NoteUse(const Entry& entry) KERF_REQUIRES(mutex_);
+  void Erase(Entries::iterator entry) KERF_REQUIRES(mutex_);
   void Count(const Entries::value_type& entry, int users) KERF_REQUIRES(mutex_);
   void Unload(const GraphKey& key, const Handle& graph) KERF_EXCLUDES(mutex_);
   void EraseIfEmpty(Entries::iterator entry) KERF_REQUIRES(mutex_);
@@ -136,10 +143,10 @@ class GraphCache {
   std::condition_variable_any loader_ended_;
   int loaders_ KERF_GUARDED_BY(mutex_) = 0;
   Entries entries_ KERF_GUARDED_BY(mutex_);
+  UseOrder use_order_ KERF_GUARDED_BY(mutex_);  // The least recently used is first.
   std::map<GraphKey, std::vector<Waiter>> waiters_ KERF_GUARDED_BY(mutex_);
   std::map<std::string, Account> accounts_ KERF_GUARDED_BY(mutex_);  // By tenant.
   int64_t bytes_ KERF_GUARDED_BY(mutex_) = 0;
-  uint64_t uses_ KERF_GUARDED_BY(mutex_) = 0;
   int64_t evictions_ KERF_GUARDED_BY(mutex_) = 0;
 };
 

@@ -20,6 +20,8 @@ constexpr int kMostLosses = 5;
 // Including those that find the graph gone from its runner before they start.
 constexpr int kMostAttempts = 20;
 constexpr std::chrono::seconds kLeastGrace(1);
+// Too short to take much memory.
+constexpr std::chrono::milliseconds kLongestSmallRun(10);
 
 }  // namespace
 
@@ -45,6 +47,7 @@ void Run::Enqueue(const GraphCache::Handle& graph) {
     slot.ok() ? self->Dispatch(*std::move(slot)) : self->Finish(slot.status());
   };
   Scheduler::Job job{key(), alone_, has_waited_, request_.cancelled, start};
+  job.memory_share = memory_share_ = runtime_.faults_.MemoryShare(key());
   if (MayBeJoined()) {
     job.tag = shared_from_this();
     if (graph_->gain.is_joining()) job.filling_runs = runtime_.options_.joining_runs;
@@ -53,7 +56,7 @@ void Run::Enqueue(const GraphCache::Handle& graph) {
 }
 
 bool Run::MayBeJoined() const {
-  return request_.recipe && runtime_.options_.joining_runs > 0 && !alone_;
+  return request_.recipe && runtime_.options_.joining_runs > 0 && !alone_ && memory_share_ == 0;
 }
 
 const Batch::Member* Run::AsMember() {
@@ -181,8 +184,7 @@ std::optional<absl::Status> Run::Judge(const Runner::Outcome& outcome) {
     case Stop::kMemory:
       return OverMemory("the run needs more memory than it may have");
     case Stop::kServerMemory:
-      return absl::ResourceExhaustedError(
-          "the run was ended, since the server had run out of memory (limits.memory_bytes)");
+      return JudgeLackOfMemory(static_cast<int>(outcome.runs_lost));
     case Stop::kMemoryInDoubt:
       RunAloneNext();
       return std::nullopt;
@@ -208,6 +210,24 @@ std::optional<absl::Status> Run::JudgeLoss(const Runner::Outcome& outcome) {
                             "this request crashes model %s, also when it runs alone: its process "
                             "%s; do not send it again",
                             Quote(request_.graph.name), outcome.status.message()));
+}
+
+std::optional<absl::Status> Run::JudgeLackOfMemory(int runs_lost) {
+  constexpr int kWhole = Scheduler::kWholeMemory;
+  if (memory_share_ == kWhole && runs_lost == 1) {
+    // No order of runs would have helped, so the graph's others need not take turns.
+    runtime_.faults_.Ration(key(), 0);
+    return absl::ResourceExhaustedError(
+        "the run was ended, since the server had run out of memory (limits.memory_bytes)");
+  }
+  const std::chrono::nanoseconds longest = graph_->longest_run;
+  const bool is_known_to_be_small = longest.count() > 0 && longest < kLongestSmallRun;
+  if (is_known_to_be_small && runs_lost > 1 && ++losses_ == 1) return std::nullopt;
+  if (memory_share_ == kWhole) RunAloneNext();
+  // Half as many at a time, and then one, since each try costs all of a runner's graphs a load.
+  const int share = memory_share_ > 0 ? kWhole : std::clamp(2 * kWhole / runs_lost, 1, kWhole);
+  runtime_.faults_.Ration(key(), share);
+  return std::nullopt;
 }
 
 absl::Status Run::CheckQuarantine() const {

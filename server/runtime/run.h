@@ -14,6 +14,8 @@ namespace kerf {
 //
 // If the runner is lost, it starts again. A run that may have been the cause does so *alone*: in a
 // runner that has only its graph, with no other run beside it. What happens there is its own doing.
+//
+// If the server runs out of memory, the runs that it loses start again, with fewer at a time.
 class Run : public std::enable_shared_from_this<Run> {
  public:
   Run(Runtime& runtime, RunRequest request, Watchdog::Watch watch)
@@ -40,6 +42,7 @@ class Run : public std::enable_shared_from_this<Run> {
   // What to tell the caller, or nothing if the run is to start again.
   std::optional<absl::Status> Judge(const Runner::Outcome& outcome);
   std::optional<absl::Status> JudgeLoss(const Runner::Outcome& outcome);
+  std::optional<absl::Status> JudgeLackOfMemory(int runs_lost);
   absl::Status CheckQuarantine() const;
   absl::Status OverMemory(std::string_view cause) const;
   void RunAloneNext();
@@ -62,6 +65,7 @@ class Run : public std::enable_shared_from_this<Run> {
   std::optional<Batch::Member> member_;
   // Its work, if it runs apart only so that this is measured.
   int64_t measured_work_ = 0;
+  int memory_share_ = 0;
   int attempts_ = 1;
   int losses_ = 0;
 };

@@ -75,6 +75,7 @@ absl::StatusOr<worker::v1::Response> Runner::Load(worker::v1::Request& request,
   }
   absl::StatusOr<worker::v1::Response> response = process_->Call(request, timeout, cancelled);
   if (!process_->IsAlive()) Terminate();
+  mappings_changed_ = true;
   const MutexLock lock(mutex_);
   --loads_;
   loaded_since_sample_ = true;
@@ -83,6 +84,22 @@ absl::StatusOr<worker::v1::Response> Runner::Load(worker::v1::Request& request,
 
 void Runner::Release(uint64_t executable) {
   if (alive_) process_->Tell({channel::Control::Kind::kRelease, executable}).IgnoreError();
+}
+
+void Runner::Dismiss() {
+  alive_ = false;
+  process_->Kill();
+}
+
+void Runner::ExpectMappings(int64_t change) {
+  mappings_ += change;
+  mappings_changed_ = true;
+}
+
+void Runner::CountMappings() {
+  if (!mappings_changed_.exchange(false)) return;
+  const int64_t expected = mappings_;
+  mappings_ += MappingsOf(process_->pid()) - expected;
 }
 
 absl::StatusOr<std::shared_ptr<Runner::OpenLane>> Runner::TakeLane() {
@@ -208,8 +225,7 @@ void Runner::Terminate() {
   } else if (exit.over_budget) {
     observer_("memory", exit.description);
     for (auto& [lane, run] : lost) {
-      if (run.stop == Stop::kNone)
-        run.stop = lost.size() == 1 ? Stop::kServerMemory : Stop::kMemoryInDoubt;
+      if (run.stop == Stop::kNone) run.stop = Stop::kServerMemory;
     }
   } else {
     observer_(hung ? "hang" : "signal", exit.description);
@@ -218,7 +234,7 @@ void Runner::Terminate() {
     const InProgress& run = entry.second;
     Loss loss = run.hung ? Loss::kHang : Loss::kBystander;
     if (exit.crashed && (!is_located || has_crashed(entry))) loss = Loss::kCrash;
-    run.job.done({absl::AbortedError(exit.description), run.stop, loss});
+    run.job.done({absl::AbortedError(exit.description), run.stop, loss, {}, lost.size()});
   }
 }
 

@@ -30,7 +30,7 @@ class Runner : public std::enable_shared_from_this<Runner> {
     kMemory,
     // Likewise, but other runs were in progress too.
     kMemoryInDoubt,
-    // The server ran out of memory, and this was the only run in the process that it ended.
+    // The server ran out of memory, and ended the process.
     kServerMemory,
   };
 
@@ -51,6 +51,8 @@ class Runner : public std::enable_shared_from_this<Runner> {
     Stop stop = Stop::kNone;
     Loss loss = Loss::kNone;
     std::span<const TensorView> outputs;
+    // With a loss, how many runs the process had.
+    size_t runs_lost = 0;
   };
 
   struct Job {
@@ -84,6 +86,14 @@ class Runner : public std::enable_shared_from_this<Runner> {
                                             std::chrono::milliseconds timeout,
                                             const Cancelled& cancelled) KERF_EXCLUDES(mutex_);
   void Release(uint64_t executable);
+  // Ends the process at once, which is quicker than releasing each executable. No run may be left.
+  void Dismiss();
+
+  // How many mappings the process has: the last count, and what has been expected of it since.
+  int64_t mappings() const { return mappings_; }
+  void ExpectMappings(int64_t change);
+  // Does nothing unless there has been a load or a change since the last count.
+  void CountMappings();
 
   // Does not wait for the run.
   void Dispatch(Job job) KERF_EXCLUDES(mutex_);
@@ -129,6 +139,8 @@ class Runner : public std::enable_shared_from_this<Runner> {
   const ExitObserver observer_;
   EventLoop::Registration exit_watch_;
   std::atomic<bool> alive_ = true;
+  std::atomic<int64_t> mappings_ = 0;
+  std::atomic<bool> mappings_changed_ = false;
   Mutex mutex_;
   std::vector<std::shared_ptr<OpenLane>> idle_ KERF_GUARDED_BY(mutex_);  // The most recent is last.
   std::map<const OpenLane*, InProgress> runs_ KERF_GUARDED_BY(mutex_);

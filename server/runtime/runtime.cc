@@ -23,7 +23,8 @@ Runtime::Runtime(Options options, std::unique_ptr<EventLoop> loop, Metrics& metr
       metrics_(metrics),
       loop_(std::move(loop)),
       faults_(options_.first_quarantine),
-      supervisor_(options_.backends, options_.load_timeout, *loop_, faults_, metrics),
+      supervisor_(options_.backends, options_.load_timeout, options_.runner_mappings, *loop_,
+                  faults_, metrics),
       graphs_(options_.graph_memory_bytes),
       scheduler_(options_.runs, options_.queue, metrics.QueueObserver("runs")),
       watchdog_(std::in_place, kCheckInterval, [this] { CheckRuns(); }) {}
@@ -33,6 +34,7 @@ Runtime::~Runtime() {
   watchdog_.reset();
   graphs_.WaitForLoads();
   loop_->Stop();
+  for (const auto& runner : supervisor_.Runners()) runner->Dismiss();
 }
 
 absl::Status Runtime::WarmUp() {
@@ -71,6 +73,7 @@ void Runtime::Maintain() {
   faults_.DropExpired();
   graphs_.DiscardUnusable();
   supervisor_.Shrink(kLongestIdle);
+  for (const auto& runner : supervisor_.Runners()) runner->CountMappings();
 }
 
 void Runtime::ReadLevels(Metrics::Levels& levels) const {

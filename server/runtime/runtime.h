@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "server/batching/block.h"
 #include "server/batching/recipe.h"
+#include "server/common/process_usage.h"
 #include "server/runtime/supervisor.h"
 #include "server/runtime/watchdog.h"
 #include "server/scheduling/scheduler.h"
@@ -54,6 +56,9 @@ class Runtime {
     std::chrono::seconds run_timeout{};
     std::chrono::seconds load_timeout{};
     std::chrono::seconds first_quarantine{};
+    // Half of the limit, since it is checked before a load. A larger runner would only lose more
+    // graphs at once.
+    int64_t runner_mappings = std::min(MappingLimit(), kDefaultMappingLimit) / 2;
   };
 
   // `metrics` must outlive the runtime.

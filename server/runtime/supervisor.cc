@@ -44,16 +44,19 @@ absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
   KERF_RETURN_IF_ERROR(admit(MemoryOf(key, files, files.private_bytes)));
   worker::v1::Request request;
   *request.mutable_load() = files.source;
+  // A first guess, which the runner's next count corrects.
+  const int64_t mappings = 1 + files.source.files_size() + files.source.weight_paths_size();
   for (int attempt = 1;; ++attempt) {
     const bool isolated = faults_.IsIsolated(key);
     Place place{key.tenant, graph.backend};
     if (isolated) place.only_for = key.fingerprint;
-    KERF_ASSIGN_OR_RETURN(const std::shared_ptr<Runner> runner, RunnerAt(place));
+    KERF_ASSIGN_OR_RETURN(std::unique_ptr<Seat> seat, SeatAt(place, mappings));
+    const std::shared_ptr<Runner> runner = seat->runner;
     const absl::StatusOr<worker::v1::Response> response =
         runner->Load(request, load_timeout_, [this] { return stopped_.load(); });
     if (response.ok()) {
       auto loaded = std::make_shared<RunnerGraph>(
-          runner, response->executable(), files.are_unchanged,
+          std::move(seat), response->executable(), files.are_unchanged,
           [&faults = faults_, key, isolated] { return faults.IsIsolated(key) == isolated; });
       loaded->provider_nodes.insert(response->provider_nodes().begin(),
                                     response->provider_nodes().end());
@@ -69,7 +72,7 @@ absl::StatusOr<GraphCache::Handle> Supervisor::LoadFrom(const GraphFiles& files,
   }
 }
 
-absl::StatusOr<std::shared_ptr<Runner>> Supervisor::RunnerAt(const Place& place) {
+absl::StatusOr<std::unique_ptr<Seat>> Supervisor::SeatAt(Place place, int64_t mappings) {
   const Backend& backend = backends_.at(place.backend);
   const auto on_exit = [&metrics = metrics_, name = backend.name, tenant = place.tenant](
                            std::string_view cause, const std::string& description) {
@@ -77,7 +80,11 @@ absl::StatusOr<std::shared_ptr<Runner>> Supervisor::RunnerAt(const Place& place)
     Log("backend_restarting",
         {{"backend", name}, {"tenant", tenant}, {"cause", "its process " + description}});
   };
+  const auto is_full = [&](const std::shared_ptr<Runner>& runner) {
+    return runner && runner->is_alive() && runner->mappings() + mappings > most_mappings_;
+  };
   const MutexLock lock(mutex_);
+  while (is_full(runners_[place].runner)) ++place.shard;
   Placed& placed = runners_[place];
   placed.since_used = {};
   if (!placed.runner || !placed.runner->is_alive()) {
@@ -87,7 +94,7 @@ absl::StatusOr<std::shared_ptr<Runner>> Supervisor::RunnerAt(const Place& place)
     }
     KERF_ASSIGN_OR_RETURN(placed.runner, Runner::Adopt(std::move(process), loop_, on_exit));
   }
-  return placed.runner;
+  return std::make_unique<Seat>(placed.runner, mappings);
 }
 
 std::vector<std::shared_ptr<Runner>> Supervisor::Runners() const {

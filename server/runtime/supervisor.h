@@ -13,15 +13,33 @@
 
 namespace kerf {
 
+// A graph's room among a runner's mappings, for as long as this lives.
+class Seat {
+ public:
+  Seat(std::shared_ptr<Runner> runner, int64_t mappings)
+      : runner(std::move(runner)), mappings_(mappings) {
+    this->runner->ExpectMappings(mappings_);
+  }
+  ~Seat() { runner->ExpectMappings(-mappings_); }
+  Seat(const Seat&) = delete;
+  Seat& operator=(const Seat&) = delete;
+
+  const std::shared_ptr<Runner> runner;
+
+ private:
+  const int64_t mappings_;
+};
+
 // An executable in a runner, for as long as this lives.
 class RunnerGraph final : public LoadedGraph {
  public:
-  RunnerGraph(std::shared_ptr<Runner> runner, uint64_t id, std::function<bool()> files_unchanged,
+  RunnerGraph(std::unique_ptr<Seat> seat, uint64_t id, std::function<bool()> files_unchanged,
               std::function<bool()> well_placed)
-      : runner(std::move(runner)),
+      : runner(seat->runner),
         id(id),
         files_unchanged(std::move(files_unchanged)),
-        well_placed_(std::move(well_placed)) {}
+        well_placed_(std::move(well_placed)),
+        seat_(std::move(seat)) {}
   ~RunnerGraph() override { runner->Release(id); }
   RunnerGraph(const RunnerGraph&) = delete;
   RunnerGraph& operator=(const RunnerGraph&) = delete;
@@ -38,10 +56,13 @@ class RunnerGraph final : public LoadedGraph {
 
  private:
   const std::function<bool()> well_placed_;
+  const std::unique_ptr<Seat> seat_;
 };
 
 // Starts runners, and places executables in them. A tenant's executables of one backend share a
-// runner, and so its threads and its weights' pages, unless the ledger isolates them. Thread-safe.
+// runner, and so its threads, unless the ledger isolates them. Each weight of each executable is a
+// mapping, and Linux limits those of a process, so a full runner gets another beside it.
+// Thread-safe.
 class Supervisor {
  public:
   struct Backend {
@@ -50,10 +71,11 @@ class Supervisor {
   };
 
   // The references must outlive the supervisor, and that its graphs.
-  Supervisor(std::vector<Backend> backends, std::chrono::seconds load_timeout, EventLoop& loop,
-             FaultLedger& faults, Metrics& metrics)
+  Supervisor(std::vector<Backend> backends, std::chrono::seconds load_timeout,
+             int64_t most_mappings, EventLoop& loop, FaultLedger& faults, Metrics& metrics)
       : backends_(std::move(backends)),
         load_timeout_(load_timeout),
+        most_mappings_(most_mappings),
         loop_(loop),
         faults_(faults),
         metrics_(metrics) {}
@@ -77,6 +99,7 @@ class Supervisor {
     std::string tenant;
     size_t backend;
     std::optional<Digest> only_for;
+    int shard = 0;
 
     auto operator<=>(const Place&) const = default;
   };
@@ -88,10 +111,12 @@ class Supervisor {
 
   absl::StatusOr<GraphCache::Handle> LoadFrom(const GraphFiles& files, const Loadable& graph,
                                               const GraphCache::Admit& admit);
-  absl::StatusOr<std::shared_ptr<Runner>> RunnerAt(const Place& place) KERF_EXCLUDES(mutex_);
+  // In the first shard that has room.
+  absl::StatusOr<std::unique_ptr<Seat>> SeatAt(Place place, int64_t mappings) KERF_EXCLUDES(mutex_);
 
   const std::vector<Backend> backends_;
   const std::chrono::seconds load_timeout_;
+  const int64_t most_mappings_;
   EventLoop& loop_;
   FaultLedger& faults_;
   Metrics& metrics_;

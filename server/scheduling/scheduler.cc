@@ -18,16 +18,16 @@ void Scheduler::Enqueue(Job job) {
     const auto [entry, is_new] = tenant.queues.try_emplace(job.key.fingerprint);
     Queue& queue = entry->second;
     if (is_new) queue.load.last_turn = turns_;
-    if (queue.jobs.empty() && MayStart(tenant, queue, job)) {
+    if (queue.jobs.empty() && job.memory_share == 0 && MayStart(tenant, queue, job)) {
       Occupy(tenant, queue, job);
     } else if (!job.has_waited && IsFull(job.key.tenant, tenant, queue)) {
       refusal = Overloaded("runs", running_, tenant.waiting);
       if (is_new) tenant.queues.erase(entry);
     } else {
       ++tenant.waiting;
-      const bool may_complete_a_run = job.filling_runs > 0;
+      const bool may_start_a_run = job.filling_runs > 0 || job.memory_share > 0;
       queue.jobs.push_back({std::move(job)});
-      if (!may_complete_a_run) return;
+      if (!may_start_a_run) return;
       waits = true;
     }
   }
@@ -63,6 +63,7 @@ bool Scheduler::IsFull(const std::string& name, const Tenant& tenant, const Queu
 
 void Scheduler::Occupy(Tenant& tenant, Queue& queue, const Job& job) {
   ++running_;
+  memory_taken_ += job.memory_share;
   ++tenant.load.running;
   ++queue.load.running;
   tenant.load.last_turn = queue.load.last_turn = ++turns_;
@@ -70,32 +71,38 @@ void Scheduler::Occupy(Tenant& tenant, Queue& queue, const Job& job) {
   queue.last_size = 1;
 }
 
+void Scheduler::Candidate::Consider(const Candidate& other) {
+  if (queue == nullptr ||
+      std::tie(other.tenant->load, other.queue->load) < std::tie(tenant->load, queue->load))
+    *this = other;
+}
+
 std::optional<Scheduler::Waiting> Scheduler::TakeNext() {
   const MutexLock lock(mutex_);
-  Tenant* best_tenant = nullptr;
-  Queue* best = nullptr;
+  Candidate best;
+  // Only the first in line may take a share of the memory, or small shares would starve large ones.
+  Candidate for_memory;
   for (auto& [name, tenant] : tenants_) {
     if (tenant.waiting == 0) continue;
     for (auto& [fingerprint, queue] : tenant.queues) {
       if (queue.jobs.empty() || !MayStart(tenant, queue, queue.jobs.front().job)) continue;
-      if (best != nullptr &&
-          std::tie(best_tenant->load, best->load) <= std::tie(tenant.load, queue.load))
-        continue;
-      best_tenant = &tenant;
-      best = &queue;
+      (queue.jobs.front().job.memory_share > 0 ? for_memory : best).Consider({&tenant, &queue});
     }
   }
-  if (best == nullptr) return std::nullopt;
-  Waiting next = std::move(best->jobs.front());
-  best->jobs.pop_front();
-  --best_tenant->waiting;
-  Occupy(*best_tenant, *best, next.job);
+  if (for_memory.queue != nullptr &&
+      memory_taken_ + for_memory.queue->jobs.front().job.memory_share <= kWholeMemory)
+    best.Consider(for_memory);
+  if (best.queue == nullptr) return std::nullopt;
+  Waiting next = std::move(best.queue->jobs.front());
+  best.queue->jobs.pop_front();
+  --best.tenant->waiting;
+  Occupy(*best.tenant, *best.queue, next.job);
   return next;
 }
 
 void Scheduler::Start(Job job, double waited_seconds) {
   if (observer_) observer_(waited_seconds);
-  job.start(Slot(this, {std::move(job.key)}));
+  job.start(Slot(this, {std::move(job.key), job.memory_share}));
 }
 
 void Scheduler::StartAllThatMay() {
@@ -108,13 +115,14 @@ void Scheduler::StartAllThatMay() {
     Start(std::move(next->job), next->watch.seconds());
 }
 
-void Scheduler::Release(const GraphKey& key) {
+void Scheduler::Release(const GraphKey& key, int memory_share) {
   {
     const MutexLock lock(mutex_);
     Tenant& tenant = tenants_.at(key.tenant);
     const auto entry = tenant.queues.find(key.fingerprint);
     Queue& queue = entry->second;
     --running_;
+    memory_taken_ -= memory_share;
     --tenant.load.running;
     queue.runs_exclusive_job = false;
     if (--queue.load.running == 0 && queue.jobs.empty()) tenant.queues.erase(entry);

@@ -25,19 +25,25 @@ namespace kerf {
 // in progress may therefore start one beyond the limit, up to twice the limit, and a tenant with
 // none always may.
 //
+// Runs that have filled the memory before carry a share of it, and start only while the shares of
+// those in progress leave room.
+//
 // It has no thread and never blocks: a job starts on the thread that enqueues it or frees a slot.
 // Thread-safe.
 class Scheduler {
   struct Releaser {
     void operator()(Scheduler* scheduler) const {
-      if (key) scheduler->Release(*key);
+      if (key) scheduler->Release(*key, memory_share);
     }
     std::optional<GraphKey> key;
+    int memory_share = 0;
   };
 
  public:
   // A run is in progress while this lives. Must not outlive the scheduler.
   using Slot = std::unique_ptr<Scheduler, Releaser>;
+
+  static constexpr int kWholeMemory = 1024;
 
   struct Job {
     GraphKey key;
@@ -54,6 +60,8 @@ class Scheduler {
     int64_t filling_runs = 0;
     // For TakeWaiting.
     std::any tag;
+    // Up to kWholeMemory.
+    int memory_share = 0;
   };
 
   // Gets the tags of the first waiting jobs, in order, and returns the positions of some. It must
@@ -101,6 +109,14 @@ class Scheduler {
     std::map<Digest, Queue> queues;  // Only those that have a job.
   };
 
+  struct Candidate {
+    // Takes the other's place if that should go first.
+    void Consider(const Candidate& other);
+
+    Tenant* tenant = nullptr;
+    Queue* queue = nullptr;
+  };
+
   bool MayStart(const Tenant& tenant, const Queue& queue, const Job& job) const
       KERF_REQUIRES(mutex_);
   bool IsFull(const std::string& name, const Tenant& tenant, const Queue& queue) const;
@@ -108,13 +124,14 @@ class Scheduler {
   std::optional<Waiting> TakeNext() KERF_EXCLUDES(mutex_);
   void Start(Job job, double waited_seconds);
   void StartAllThatMay();
-  void Release(const GraphKey& key) KERF_EXCLUDES(mutex_);
+  void Release(const GraphKey& key, int memory_share) KERF_EXCLUDES(mutex_);
 
   const int64_t slots_;
   const TenantLimit queue_;
   const std::function<void(double)> observer_;
   mutable Mutex mutex_;
   int64_t running_ KERF_GUARDED_BY(mutex_) = 0;
+  int memory_taken_ KERF_GUARDED_BY(mutex_) = 0;
   uint64_t turns_ KERF_GUARDED_BY(mutex_) = 0;
   std::map<std::string, Tenant> tenants_ KERF_GUARDED_BY(mutex_);
 };

@@ -20,6 +20,7 @@ class BucketRecordStore final : public RecordStore {
   absl::Status Write(const std::string& model_id, const SealedRecord& record,
                      std::span<const Digest> required) override;
   bool IsIntact(const FileInfo& /*record*/) const override { return false; }
+  bool HasOriginalOf(const std::string& name) const override { return FetchedAs(name).has_value(); }
   absl::Status Remove(const std::string& model_id, const FileInfo& record) override;
   absl::StatusOr<bool> RemoveModel(const std::string& model_id,
                                    std::span<const FileInfo> known) override;

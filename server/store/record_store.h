@@ -26,6 +26,8 @@ class RecordStore {
                              std::span<const Digest> required) = 0;
   // Whether it is sure to be kept as it was read, so that writing it again would mend nothing.
   virtual bool IsIntact(const FileInfo& record) const = 0;
+  // Whether a fetch would bring back the file of that name, for all that is known.
+  virtual bool HasOriginalOf(const std::string& name) const = 0;
   virtual absl::Status Remove(const std::string& model_id, const FileInfo& record) = 0;
   // Also those that could not be read, and its counter. Returns whether there were any.
   virtual absl::StatusOr<bool> RemoveModel(const std::string& model_id,
@@ -61,6 +63,7 @@ class DiskRecordStore final : public RecordStore {
   absl::Status Write(const std::string& model_id, const SealedRecord& record,
                      std::span<const Digest> required) override;
   bool IsIntact(const FileInfo& record) const override;
+  bool HasOriginalOf(const std::string& /*name*/) const override { return false; }
   absl::Status Remove(const std::string& model_id, const FileInfo& record) override;
   absl::StatusOr<bool> RemoveModel(const std::string& model_id,
                                    std::span<const FileInfo> known) override;

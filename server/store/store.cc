@@ -8,6 +8,21 @@ namespace kerf {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// What follows the digest in its files' names.
+std::set<std::string> EndingsIn(const fs::path& folder) {
+  std::set<std::string> endings;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.size() >= Digest::kHexSize) endings.insert(name.substr(Digest::kHexSize));
+  }
+  return endings;
+}
+
+}  // namespace
+
 absl::Status WeightUpload::Append(std::string_view bytes) {
   if (bytes.size() > missing_) return Invalid("weight %s is longer than its size", digest_.hex());
   missing_ -= bytes.size();
@@ -125,12 +140,13 @@ absl::StatusOr<std::unique_ptr<Claim>> Store::ClaimCompile(const ArtifactId& /*i
 }
 
 absl::StatusOr<std::set<std::string>> Store::ArtifactsOf(const Digest& fingerprint) const {
+  const MutexLock lock(mutex_);
+  if (artifact_listings_.IsDue())
+    artifact_endings_ = artifact_listings_.Run([this] { return EndingsIn(Folder(kArtifacts)); });
   std::set<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(Folder(kArtifacts), error), end; entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with(fingerprint.hex())) names.insert(name);
+  for (const std::string& ending : artifact_endings_) {
+    const std::string name = fingerprint.hex() + ending;
+    if (FileInfo::Of(Folder(kArtifacts) / name).ok()) names.insert(name);
   }
   return names;
 }

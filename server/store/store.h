@@ -115,7 +115,7 @@ class Store {
   // Waits while another replica compiles it, and then makes others wait. Null if there are none.
   virtual absl::StatusOr<std::unique_ptr<Claim>> ClaimCompile(const ArtifactId& id,
                                                               const Cancelled& cancelled) const;
-  // The names of its artifacts, for any CPU.
+  // The names of its artifacts, for any CPU. A large store may be slow to show a CPU's first.
   virtual absl::StatusOr<std::set<std::string>> ArtifactsOf(const Digest& fingerprint) const;
   // Ends a collection that has freed `freed_on_disk`: see kerf::Sweep.
   virtual absl::StatusOr<Swept> Sweep(std::chrono::seconds grace,
@@ -127,6 +127,10 @@ class Store {
   const std::string tenant_;
   const std::filesystem::path root_;
   const MakeRoom make_room_;
+  mutable Mutex mutex_;
+  // One for each CPU and compiler that had an artifact here at the last listing.
+  mutable std::set<std::string> artifact_endings_ KERF_GUARDED_BY(mutex_);
+  mutable Pacer artifact_listings_;
 };
 
 // FAILED_PRECONDITION with the reason MISSING_WEIGHT, which tells a host to upload its weights.

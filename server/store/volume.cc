@@ -18,8 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFormat = "kerf store 1\n";
-// How long other processes' writes may go unnoticed.
-constexpr std::chrono::seconds kMeasureInterval(5);
 // A writer locks its file right after creating it.
 constexpr std::chrono::seconds kTimeToLock(2);
 constexpr const char* kTenants = "tenants";
@@ -149,13 +147,7 @@ Volume::Shortfall Volume::ShortfallOf(const std::string& tenant, int64_t bytes) 
 
 absl::StatusOr<std::unique_ptr<Volume::Reservation>> Volume::Reserve(const std::string& tenant,
                                                                      int64_t bytes) {
-  bool trusted = false;
-  {
-    const MutexLock lock(mutex_);
-    trusted = measured_at_ && std::chrono::steady_clock::now() - *measured_at_ < kMeasureInterval &&
-              !Lack(tenant, bytes).any();
-  }
-  if (!trusted) Measure();
+  if (measurements_.IsDue() || ShortfallOf(tenant, bytes).any()) Measure();
   const MutexLock lock(mutex_);
   const Shortfall lack = Lack(tenant, bytes);
   Usage& own = tenants_[tenant];
@@ -167,11 +159,14 @@ absl::StatusOr<std::unique_ptr<Volume::Reservation>> Volume::Reserve(const std::
 }
 
 int64_t Volume::Measure() {
+  return measurements_.Run([this] { return CountFiles(); });
+}
+
+int64_t Volume::CountFiles() {
   std::map<std::string, int64_t> stored;
   for (const std::string& tenant : Tenants())
     stored[tenant] = BytesUnder(FolderOf(tenant), {scratch(), root_ / kTenants});
   const MutexLock lock(mutex_);
-  measured_at_ = std::chrono::steady_clock::now();
   total_.stored = 0;
   for (auto& [tenant, usage] : tenants_) usage.stored = 0;
   for (const auto& [tenant, bytes] : stored) total_.stored += tenants_[tenant].stored = bytes;

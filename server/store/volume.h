@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/file_descriptor.h"
 #include "base/mutex.h"
+#include "server/common/pacer.h"
 
 namespace kerf {
 
@@ -97,6 +97,7 @@ class Volume {
   Volume(std::filesystem::path root, int64_t budget, std::string format)
       : root_(std::move(root)), budget_(budget), format_(std::move(format)) {}
 
+  int64_t CountFiles() KERF_EXCLUDES(mutex_);
   Shortfall Lack(const std::string& tenant, int64_t bytes) KERF_REQUIRES(mutex_);
 
   const std::filesystem::path root_;
@@ -105,7 +106,8 @@ class Volume {
   mutable Mutex mutex_;
   Usage total_ KERF_GUARDED_BY(mutex_);
   std::map<std::string, Usage> tenants_ KERF_GUARDED_BY(mutex_);
-  std::optional<std::chrono::steady_clock::time_point> measured_at_ KERF_GUARDED_BY(mutex_);
+  // Other processes' writes may go unnoticed for its pause.
+  Pacer measurements_{std::chrono::seconds(5)};
 };
 
 }  // namespace kerf

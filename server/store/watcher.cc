@@ -2,8 +2,7 @@
 
 #include <sys/inotify.h>
 
-#include <array>
-#include <cstring>
+#include "server/store/inotify.h"
 
 namespace kerf {
 
@@ -35,15 +34,8 @@ bool Watcher::Unchanged(std::span<const std::string> names, uint64_t mark) {
 }
 
 void Watcher::Drain() {
-  std::array<char, 4096> buffer;
-  for (ssize_t size = 0; (size = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
-    inotify_event event{};
-    for (const char* at = buffer.data(); at < buffer.data() + size;
-         at += sizeof(event) + event.len) {
-      std::memcpy(&event, at, sizeof(event));
-      (event.len == 0 ? events_lost_at_ : written_at_[at + sizeof(event)]) = ++now_;
-    }
-  }
+  for (const InotifyEvent& event : ReadInotifyEvents(events_.get()))
+    (event.name.empty() ? events_lost_at_ : written_at_[event.name]) = ++now_;
 }
 
 }  // namespace kerf

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace kerf {
 namespace {
@@ -68,13 +69,18 @@ bool CallStats::IsCalledWhole(const std::string& model_id) const {
 }
 
 void CallStats::Prune(const std::function<bool(const GraphName&, const std::string&)>& exists) {
-  const MutexLock lock(mutex_);
-  for (auto model = models_.begin(); model != models_.end();) {
+  // A model at a time, so that no call waits for all of them.
+  for (std::optional<std::string> last;;) {
+    const MutexLock lock(mutex_);
+    const auto model = last ? models_.upper_bound(*last) : models_.begin();
+    if (model == models_.end()) return;
+    last = model->first;
     std::erase_if(model->second, [&](const auto& entry) {
       return !exists({model->first, entry.first.first}, entry.first.second);
     });
-    if (model->second.empty()) metrics_.ForgetModel(tenant_, model->first);
-    model = model->second.empty() ? models_.erase(model) : std::next(model);
+    if (!model->second.empty()) continue;
+    metrics_.ForgetModel(tenant_, model->first);
+    models_.erase(model);
   }
 }
 

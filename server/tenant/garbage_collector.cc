@@ -112,7 +112,7 @@ absl::StatusOr<Swept> GarbageCollector::CollectAll(std::chrono::seconds grace) {
   {
     const MutexLock lock(mutex_);
     KERF_RETURN_IF_ERROR(Expire(Scope::kAll));
-    for (const auto& history : names_.Histories()) {
+    for (const auto& history : names_.UnreadyHistories()) {
       for (const Record* record : history->unready()) {
         if (IsAbandoned(*record, grace)) KERF_RETURN_IF_ERROR(names_.Remove(*record));
       }

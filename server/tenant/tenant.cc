@@ -48,7 +48,7 @@ Tenant::Tenant(std::string name, std::unique_ptr<const Store> store,
     : name_(std::move(name)),
       store_(std::move(store)),
       records_(std::move(records)),
-      names_(*store_, *records_, shared.backends, shared.config.limits),
+      names_(*store_, *records_, shared.journal, shared.backends, shared.config.limits),
       loader_(name_, *store_, names_, usage_, shared.compiler, shared.runtime),
       deployer_(*store_, names_, loader_, shared.runs),
       stats_(name_, shared.metrics),
@@ -204,7 +204,7 @@ absl::Status Tenant::Sync() {
 void Tenant::FinishRecentPending() {
   if (store_is_unreachable_) return;
   const auto is_recent = [](const Record& record) { return record.file.age() < kRecent; };
-  for (const auto& history : names_.Histories())
+  for (const auto& history : names_.UnreadyHistories())
     deployer_.FinishPending(*history, is_recent, nullptr);
 }
 

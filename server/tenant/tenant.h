@@ -24,6 +24,8 @@ class Tenant {
     Compiler& compiler;
     Runtime& runtime;
     Metrics& metrics;
+    // May be null.
+    ChangeJournal* journal = nullptr;
     GarbageCollector::Policy policy;
     // Whether a version must also load before it is ready.
     bool runs = true;

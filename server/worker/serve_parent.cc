@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/status.h"
+#include "server/common/pacer.h"
 #include "server/common/without_throwing.h"
 #include "server/worker/channel.h"
 
@@ -60,8 +61,23 @@ void GiveMemoryBack(bool soon_needed) {
   malloc_trim(0);
 }
 
+// For a runner. Trimming visits every gap in a heap that grows with its graphs, and holds up their
+// runs meanwhile, so one trim may stand for many loads and releases.
+void GiveMemoryBackSoon() {
+  static std::atomic<int> requests = 0;
+  if (requests++ > 0) return;
+  std::thread([] {
+    static Pacer trims;
+    for (int taken = 0; taken == 0 || requests.fetch_sub(taken) > taken;) {
+      std::this_thread::sleep_until(trims.due());
+      taken = requests;
+      trims.Run([] { return malloc_trim(0); });
+    }
+  }).detach();
+}
+
 void ServeCall(ParentRequests& requests, FileDescriptor socket) {
-  bool was_plan = false;
+  worker::v1::Request::CallCase call{};
   {
     worker::v1::Request request;
     worker::v1::Response response;
@@ -71,10 +87,14 @@ void ServeCall(ParentRequests& requests, FileDescriptor socket) {
                                             : Invalid("the request is malformed");
     });
     channel::Send(socket.get(), response.SerializeAsString()).IgnoreError();
-    was_plan = request.has_plan();
+    call = request.call_case();
   }
   socket.Close();
-  GiveMemoryBack(/*soon_needed=*/was_plan);
+  if (call == worker::v1::Request::kLoad) {
+    GiveMemoryBackSoon();
+  } else {
+    GiveMemoryBack(/*soon_needed=*/call == worker::v1::Request::kPlan);
+  }
 }
 
 void ServeLane(ParentRequests& requests, std::unique_ptr<Lane> lane) {
@@ -121,7 +141,7 @@ void ServeParent(ParentRequests& requests) {
     if (control->kind == Kind::kRelease) {
       // On this thread, so that the memory is free before a later load takes it.
       requests.Release(control->executable);
-      malloc_trim(0);
+      GiveMemoryBackSoon();
     } else if (control->kind == Kind::kCall && attached.size() == 1) {
       std::thread(ServeCall, std::ref(requests), std::move(attached[0])).detach();
     } else if (attached.size() == 2) {

@@ -5,6 +5,7 @@ them does. $LINK_LATENCY adds that many seconds to each round trip.
 """
 
 import asyncio
+import contextlib
 import os
 import signal
 import ssl
@@ -30,9 +31,10 @@ async def copy(reader, writer):
 
     remembered.add(reader)
     delivery = asyncio.create_task(deliver())
-    while data := await reader.read(1 << 20):
-        if reader in remembered:
-            on_the_way.put_nowait((loop.time() + latency / 2, data))
+    with contextlib.suppress(ConnectionError):
+        while data := await reader.read(1 << 20):
+            if reader in remembered:
+                on_the_way.put_nowait((loop.time() + latency / 2, data))
     if reader in remembered:
         on_the_way.put_nowait(None)
     await delivery

@@ -1,14 +1,17 @@
 """Revisions across replicas that share a bucket, and HTTP through the proxy."""
 
+import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from callers import ROWS, live_revision, under_load
-from harness import kerf
+from harness import kerf, wait_until
 from onnx_models import deploy, mlp
 from rest_client import Rest, RestError
+from test_cache import flip_a_bit
 
 RUNS = 'kerf_calls_total{code="OK",method="ModelInfer"}'
 
@@ -28,6 +31,36 @@ def test_a_switch_has_reached_every_replica_when_it_returns(fleet, tmp_path):
             assert [live_revision(replica) for replica in replicas] == [number, number]
     assert seen == {1, 2}
     assert fleet.replica().states("m") == {1: "ready", 2: "live"}
+
+
+def test_a_record_that_is_damaged_in_the_cache_changes_no_revision(fleet, tmp_path):
+    replica = fleet.replica(sync_seconds=3600)
+    records = replica.store / "records"
+    deploy(mlp(1), tmp_path, replica, "m")
+    earlier = set(records.iterdir())
+    deploy(mlp(2), tmp_path, replica, "m")
+    assert replica.states("m") == {1: "ready", 2: "live"}
+    (live,) = set(records.iterdir()) - earlier
+    time.sleep(1)  # Until it has followed its own switch.
+    flip_a_bit(live)
+    os.utime(records)
+    wait_until(lambda: "damaged_file" in replica.log)
+    assert live_revision(replica) == 2
+    kerf("link", "--model", "m", "-o", tmp_path / "out/m.onnx", "--server", replica.address)
+    for command, number in [
+        (["link", "--model", "m", "--portable", "-o", tmp_path / "out/m.onnx"], 2),
+        (["promote", "m@1"], 1),
+    ]:
+        for path in records.iterdir():
+            flip_a_bit(path)
+        kerf(*command, "--server", replica.address)
+        assert live_revision(replica) == number
+    # One that is lost here and deleted there does not stay.
+    live.unlink(missing_ok=True)
+    for key in fleet.objects("records"):
+        if key.endswith(live.name):
+            fleet.remove(key)
+    assert replica.states("m") == {1: "live"}
 
 
 def test_deploys_at_once_get_different_numbers(fleet, tmp_path):

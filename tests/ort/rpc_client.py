@@ -12,6 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from harness import PATIENCE, ROOT
 
 DATATYPES = {"float32": "FP32", "int32": "INT32", "int64": "INT64", "bool": "BOOL"}
+PIECE = 16 << 20
 
 
 @functools.cache
@@ -65,8 +66,23 @@ class Rpc:
         return self.start(name, *pieces, **fields).result()
 
     def upload(self, weights):
-        pieces = [{"sha256": d, "size": len(data), "data": data} for d, data in weights.items()]
+        pieces = []
+        for digest, data in weights.items():
+            pieces.append({"sha256": digest, "size": len(data), "data": data[:PIECE]})
+            pieces += [{"data": data[at : at + PIECE]} for at in range(PIECE, len(data), PIECE)]
         self.call("UploadWeights", *pieces)
+
+    def deploy(self, model_id, stripped, weights, **fields):
+        """For callers by name. `stripped` and `weights` are as without_weights returns them."""
+        request = {"onnx_model": stripped, "by_name": True, "finish_explicitly": True, **fields}
+        pending = self.call("Transform", model_id=model_id, **request).pending_id
+        if not pending:
+            return
+        missing = self.call("FindMissingWeights", sha256=weights).sha256
+        if missing:
+            self.upload({digest: weights[digest] for digest in missing})
+        finished = self.call("FinishTransform", model_id=model_id, pending_id=pending)
+        assert not finished.missing_sha256
 
     def start_run(self, name, feeds, version="", **options):
         inputs = [

@@ -36,6 +36,18 @@ def test_runs_that_do_not_fit_fail_and_no_other_does(configured, tmp_path):
     assert rpc.run("hog", megabytes(10)) == pytest.approx([1 + np.sin(1)])
 
 
+def test_runs_that_fit_only_in_turn_all_succeed(configured, tmp_path):
+    server = configured(limits={**LIMITS, "runs": 8})
+    for index in range(8):
+        deploy(parse(HOG.replace("{1}", f"{{{index}}}")), tmp_path, server, f"hog{index}")
+    rpc = Rpc(server)
+    with ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda index: rpc.run(f"hog{index % 8}", megabytes(70)), range(24))
+        for index, answer in enumerate(answers):
+            assert answer == pytest.approx([index % 8 + np.sin(index % 8)])
+    assert server.metric('kerf_runner_exits_total{cause="memory"}') >= 1
+
+
 def test_a_compile_that_does_not_fit_fails_and_leaves_the_runner_alone(configured, tmp_path):
     server = configured(limits=LIMITS)
     thin = transform(mlp(), tmp_path / "small", server)

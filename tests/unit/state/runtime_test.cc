@@ -28,7 +28,8 @@ class RuntimeTest : public testing::Test {
                                     .run_memory_bytes = run_memory_bytes,
                                     .run_timeout = run_timeout,
                                     .load_timeout = seconds(60),
-                                    .first_quarantine = seconds(600)},
+                                    .first_quarantine = seconds(600),
+                                    .runner_mappings = runner_mappings_},
                                    metrics_));
   }
 
@@ -86,6 +87,7 @@ class RuntimeTest : public testing::Test {
     return metrics_.Render({}).find(std::string(line) + "\n") != std::string::npos;
   }
 
+  int64_t runner_mappings_ = kDefaultMappingLimit;
   std::shared_ptr<const JoinRecipe> recipe_;
   Metrics metrics_;
   std::unique_ptr<Runtime> runtime_;
@@ -99,6 +101,25 @@ TEST_F(RuntimeTest, ManyRunsAtOnceGetTheirOwnAnswers) {
     runs.emplace_back(input, Submit(std::to_string(i % 5), input));
   }
   for (auto& [input, answer] : runs) EXPECT_TRUE(Must(answer.get()) == input);
+}
+
+TEST_F(RuntimeTest, AFullRunnerGetsAnotherBesideItAndFreedRoomIsUsedAgain) {
+  runner_mappings_ = 3;
+  Start();
+  const auto runners_after = [&](std::initializer_list<std::string> graphs) {
+    for (const std::string& graph : graphs) EXPECT_EQ(Must(Submit(graph, graph).get()), graph);
+    Metrics::Levels levels;
+    runtime_->ReadLevels(levels);
+    return levels.runners;
+  };
+  EXPECT_EQ(runners_after({"a", "b", "c"}), 1);
+  EXPECT_EQ(runners_after({"d", "e", "f", "a"}), 2);
+  while (runtime_->graphs().StateOf(Key("b")).loaded) runtime_->graphs().Discard(Key("b"));
+  EXPECT_EQ(runners_after({"g"}), 2);
+  EXPECT_EQ(runners_after({"h"}), 3);
+  // The count finds the process's own mappings too.
+  runtime_->Maintain();
+  EXPECT_EQ(runners_after({"i"}), 4);
 }
 
 // For a list of bytes that comes back as it is.
@@ -198,6 +219,24 @@ TEST_F(RuntimeTest, MemoryIsHeldAgainstTheRunThatTakesIt) {
   EXPECT_THAT(Submit("b", "grow").get(), FailsWith("limits.run_memory_bytes"));
   leave = true;
   EXPECT_TRUE(absl::IsCancelled(neighbour.get().status()));
+}
+
+TEST(FaultLedgerTest, AShareOfTheMemoryOnlyRisesUntilItEnds) {
+  const GraphKey key{"", Digest::Of("a")};
+  FaultLedger ledger(seconds(10));
+  auto now = FaultLedger::Clock::now();
+  ledger.Ration(key, 8, now);
+  ledger.Ration(key, 4, now);
+  ledger.Pardon(key);
+  ledger.DropExpired();
+  EXPECT_EQ(ledger.MemoryShare(key, now), 8);
+  EXPECT_FALSE(ledger.IsIsolated(key, now));
+  now += FaultLedger::kRationing;
+  EXPECT_EQ(ledger.MemoryShare(key, now), 0);
+  ledger.Ration(key, 4, now);
+  EXPECT_EQ(ledger.MemoryShare(key, now), 4);
+  ledger.Ration(key, 0, now);
+  EXPECT_EQ(ledger.MemoryShare(key, now), 0);
 }
 
 TEST(FaultLedgerTest, QuarantinesDoubleAndFaultsAreForgotten) {

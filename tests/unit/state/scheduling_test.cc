@@ -60,8 +60,14 @@ class Jobs {
       }
     };
     for (int i = 0; i < count; ++i)
-      scheduler.Enqueue(
-          {{name.substr(0, 1), Digest::Of(name)}, exclusive, false, cancelled, start});
+      scheduler.Enqueue({{name.substr(0, 1), Digest::Of(name)},
+                         exclusive,
+                         false,
+                         cancelled,
+                         start,
+                         0,
+                         {},
+                         memory_share});
   }
 
   void FinishOldest() {
@@ -75,10 +81,31 @@ class Jobs {
     return names;
   }
 
+  // Of the jobs that are added from now on.
+  int memory_share = 0;
   Scheduler scheduler;
   std::list<std::pair<std::string, Scheduler::Slot>> running;
   std::vector<std::string> refused;
 };
+
+TEST(SchedulerTest, JobsWithAShareOfTheMemoryTakeTurnsAndHoldUpNoOther) {
+  Jobs jobs(8, {100});
+  jobs.memory_share = Scheduler::kWholeMemory / 2;
+  jobs.Add("ah", 3);
+  jobs.memory_share = Scheduler::kWholeMemory;
+  jobs.Add("bw");
+  jobs.memory_share = 0;
+  jobs.Add("as");
+  EXPECT_THAT(jobs.Running(), ElementsAre("ah", "ah", "as"));
+  // Another half would fit, but it is not first in line.
+  jobs.FinishOldest();
+  EXPECT_THAT(jobs.Running(), ElementsAre("ah", "as"));
+  jobs.FinishOldest();
+  EXPECT_THAT(jobs.Running(), ElementsAre("as", "bw"));
+  jobs.FinishOldest();
+  jobs.FinishOldest();
+  EXPECT_THAT(jobs.Running(), ElementsAre("ah"));
+}
 
 TEST(SchedulerTest, JobsThatGainByCompanyWaitOnlyWhileTheCoresAreBusy) {
   Scheduler scheduler(8, {100});
