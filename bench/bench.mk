@@ -1,6 +1,7 @@
 # Each benchmark prints its rows of docs/performance.md. To run one: make bench-calls
 CAFFE2_BENCHES = bench-transforms bench-caffe2_runs bench-caffe2_rankers bench-release_transforms
-ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-by_name bench-batching bench-upload bench-upgrade bench-release_runs bench-flood
+ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-by_name bench-batching bench-upload bench-upgrade bench-release_runs bench-flood \
+  bench-small_models bench-variants
 PYTORCH_BENCHES = bench-lookups bench-rankers
 BENCHES = $(CAFFE2_BENCHES) $(ONNX_BENCHES) $(PYTORCH_BENCHES) bench-tune
 .PHONY: bench $(BENCHES)

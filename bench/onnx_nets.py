@@ -24,13 +24,17 @@ class Net(NamedTuple):
     feeds: dict[str, Any]
     flags: tuple[str, ...] = ()
 
+    def last_weight(self) -> Any:
+        """Of the last matrix product that has one."""
+        weights = {tensor.name: tensor for tensor in self.model.graph.initializer}
+        products = [node for node in self.model.graph.node if node.op_type in ("Gemm", "MatMul")]
+        return [weights[node.input[1]] for node in products if node.input[1] in weights][-1]
+
     def variant(self, seed: int) -> Net:
-        """With other weights in the last matrix product that has any."""
+        """With another last weight."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        weights = {tensor.name: tensor for tensor in model.graph.initializer}
-        products = [node for node in model.graph.node if node.op_type in ("Gemm", "MatMul")]
-        last = [weights[node.input[1]] for node in products if node.input[1] in weights][-1]
+        last = self._replace(model=model).last_weight()
         drawn = 0.05 * onnx_models.floats(*last.dims, seed=seed)
         last.CopyFrom(numpy_helper.from_array(drawn, last.name))
         return self._replace(name=f"{self.name}-{seed}", model=model)
