@@ -35,7 +35,7 @@ SOURCE_FOLDERS = $(wildcard artifact backends base bench client core examples ke
 SOURCES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: build product install package wheel demo demo-onnx demo-ranker test test-unit test-e2e test-ort test-link \
-  test-lookups test-tune test-tools test-compat from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz soak zoo lint docs baseline record-release \
+  test-lookups test-tune test-tools test-compat from-apt sanitize sanitize-client sanitize-memory sanitize-threads fuzz zoo lint docs baseline record-release \
   format clean configure
 
 build: configure
@@ -133,10 +133,6 @@ fuzz: $(BUILD)/memory/.$(notdir $(DEV)) build $(CAFFE2)/.installed $(ONNX)/.inst
 	echo $(FUZZ_TARGETS) | tr ' ' '\n' | KERF_FUZZ_STORE=$(BUILD)/fuzz/kerfd/store xargs -P $(JOBS) -I{} \
 	  $(<D)/tests/fuzz_{} -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=20 -verbosity=0 \
 	  -print_final_stats=1 -artifact_prefix=$(BUILD)/fuzz/{}- $(BUILD)/fuzz/{}
-
-# In a mount namespace of its own, where it can have a small disk.
-soak: build $(ONNX)/.installed
-	PYTHONPATH=tests:tests/ort unshare --map-root-user --mount $(ONNX)/bin/python tests/soak.py
 
 zoo: build $(ZOO)/.installed
 	$(ZOO)/bin/python -m pytest tests/zoo $(PYTEST_ARGS)

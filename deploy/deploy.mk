@@ -5,7 +5,7 @@ $(FLEET)/.installed: FILE = tests/fleet/environment.yml
 SUITE := $(shell grep -Po '^FROM debian:\K\w+' Dockerfile)
 DEBIAN := $(if $(shell unshare --mount true 2>/dev/null && command -v apt-get),$(CACHE)/debian-$(SUITE))
 
-.PHONY: test-fleet bench-fleet
+.PHONY: test-fleet bench-fleet soak
 
 test-fleet: build $(FLEET)/.installed $(CAFFE2)/.installed $(DEBIAN) from-apt
 	PATH=$(FLEET)/bin:$(FROM_APT)/bin:$$PATH KERF_CAFFE2_PYTHON=$(CAFFE2)/bin/python KERF_DEBIAN=$(DEBIAN) \
@@ -13,6 +13,11 @@ test-fleet: build $(FLEET)/.installed $(CAFFE2)/.installed $(DEBIAN) from-apt
 
 bench-fleet: build $(FLEET)/.installed
 	PATH=$(FLEET)/bin:$$PATH PYTHONPATH=tests:tests/ort $(FLEET)/bin/python tests/fleet/measure.py
+
+# In a mount namespace of its own, where it can have small disks.
+soak: build $(FLEET)/.installed
+	PATH=$(FLEET)/bin:$$PATH PYTHONPATH=tests:tests/ort:tests/fleet \
+	  unshare --map-root-user --mount $(FLEET)/bin/python tests/soak/main.py $(SITES)
 
 $(CACHE)/debian-$(SUITE): | from-apt
 	rm -rf --one-file-system $@.new
