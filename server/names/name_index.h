@@ -2,16 +2,15 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "base/limits.h"
 #include "base/mutex.h"
 #include "server/names/history.h"
+#include "server/names/record_reader.h"
 #include "server/store/folder_tracker.h"
 #include "server/store/record_store.h"
 
@@ -26,13 +25,12 @@ class NameIndex {
             std::span<const BackendInfo> backends, const Limits& limits)
       : store_(store),
         records_(records),
-        backends_(backends),
-        limits_(limits),
+        reader_(store, backends, limits),
         folder_(store.Folder(Store::kRecords), journal) {}
 
-  // Parses a payload only if no record or caller has it.
-  absl::StatusOr<std::shared_ptr<const ParsedPayload>> Parse(const std::string& payload)
-      KERF_EXCLUDES(mutex_);
+  absl::StatusOr<std::shared_ptr<const ParsedPayload>> Parse(const std::string& payload) {
+    return reader_.Parse(payload);
+  }
   // `weights` are in the order of the payload's. The version has the id that it is known by.
   absl::StatusOr<Record::Entry> Resolve(std::shared_ptr<const ParsedPayload> source,
                                         std::vector<Digest> weights) const;
@@ -81,19 +79,12 @@ class NameIndex {
   void Replace(const RecordsByName& records) KERF_REQUIRES(disk_mutex_);
   // Fetches the lost records again, and drops those that do not come back.
   absl::Status RecoverLost() KERF_EXCLUDES(disk_mutex_);
-  absl::StatusOr<std::shared_ptr<const Record>> Read(const FileInfo& file);
-  // Nothing if this server cannot read it, which is noted in `record`.
-  std::optional<Record::Entry> ReadFor(Record& record, const store::v1::Record_Entry& stored,
-                                       bool is_of_later_format);
-  absl::StatusOr<Record::Entry> Read(const store::v1::Record_Entry& stored);
-  absl::StatusOr<const BackendInfo*> BackendOf(const ParsedPayload& source) const;
   void CountUsers(const Record& record, int change) KERF_REQUIRES(disk_mutex_);
   void Publish(const std::string& model_id, History::Records records) KERF_EXCLUDES(mutex_);
 
   const Store& store_;
   RecordStore& records_;
-  const std::span<const BackendInfo> backends_;
-  const Limits& limits_;
+  RecordReader reader_;
 
   // Held while the disk is read, but never the bucket.
   Mutex disk_mutex_;
@@ -109,8 +100,6 @@ class NameIndex {
   mutable Mutex mutex_;
   std::map<std::string, std::shared_ptr<const History>> models_ KERF_GUARDED_BY(mutex_);
   std::set<std::string> unready_models_ KERF_GUARDED_BY(mutex_);
-  std::map<Digest, std::weak_ptr<const ParsedPayload>> payloads_ KERF_GUARDED_BY(mutex_);
-  size_t payloads_when_pruned_ KERF_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace kerf

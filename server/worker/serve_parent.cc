@@ -68,10 +68,11 @@ void GiveMemoryBackSoon() {
   if (requests++ > 0) return;
   std::thread([] {
     static Pacer trims;
-    for (int taken = 0; taken == 0 || requests.fetch_sub(taken) > taken;) {
+    for (int left = 1; left > 0;) {
       std::this_thread::sleep_until(trims.due());
-      taken = requests;
+      const int answered = requests;
       trims.Run([] { return malloc_trim(0); });
+      left = requests -= answered;
     }
   }).detach();
 }
