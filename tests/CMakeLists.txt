@@ -16,6 +16,7 @@ kerf_plugin(kerf_faulty_plain ${CMAKE_CURRENT_SOURCE_DIR}/plain_exports.map)
 target_link_libraries(kerf_faulty_plain PRIVATE kerf_faults kerf_provider_onnx_layout)
 
 add_library(no_hard_links MODULE no_hard_links.cc)
+add_library(briefly_full MODULE briefly_full.cc)
 
 add_executable(kerf_echo_worker echo_worker.cc)
 target_link_libraries(kerf_echo_worker PRIVATE kerf_state)

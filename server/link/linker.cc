@@ -1,5 +1,6 @@
 #include "server/link/linker.h"
 
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "kerf/worker/v1/worker.pb.h"
@@ -36,6 +37,7 @@ absl::Status Linker::Explain(const absl::Status& failure) const {
     return Error(failure.code(), "linking took more than %s (limits.compile_seconds)",
                  Count(limits_.compile_seconds, "second"));
   }
+  if (reason::Of(failure) == reason::kNoRoom) return DiskFilledUp();
   if (!absl::IsResourceExhausted(failure) && !absl::IsAborted(failure)) return failure;
   if (limits_.compile_memory_bytes == 0) return Within("linking failed", failure);
   return Error(failure.code(),

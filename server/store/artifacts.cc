@@ -108,7 +108,10 @@ absl::StatusOr<Manifest> SaveArtifact(const Store& store, const ArtifactId& id,
 absl::Status CheckRoomIsLeft(const fs::path& folder) {
   constexpr size_t kProbeBytes = size_t{1} << 20;
   const absl::Status written = WriteFile(folder / "probe", std::string(kProbeBytes, 'x'));
-  if (!absl::IsResourceExhausted(written)) return absl::OkStatus();
+  return absl::IsResourceExhausted(written) ? DiskFilledUp() : absl::OkStatus();
+}
+
+absl::Status DiskFilledUp() {
   return reason::With(
       reason::kNoRoom,
       absl::ResourceExhaustedError("the store's disk filled up during a compile; free some of it, "

@@ -32,8 +32,11 @@ absl::Status InstallArtifact(
     const std::function<absl::StatusOr<std::filesystem::path>(size_t i)>& produce);
 
 // A compiler reports a write that failed in its own words, if at all. So while its files are still
-// in `folder`, this tries one more. The reason NO_ROOM means that the disk is full.
+// in `folder`, this tries one more.
 absl::Status CheckRoomIsLeft(const std::filesystem::path& folder);
+
+// The error of that check, with the reason NO_ROOM.
+absl::Status DiskFilledUp();
 
 bool IsOnlyForOtherCpus(const Store& store, const Digest& fingerprint);
 

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "base/reason.h"
 #include "base/status.h"
 #include "base/stopwatch.h"
 #include "base/text.h"
@@ -136,9 +137,9 @@ absl::StatusOr<worker::v1::Response> ChildProcess::Call(worker::v1::Request& req
   worker::v1::Response response;
   if (!response.ParseFromString(*bytes))
     return absl::InternalError("its process gave a malformed answer");
-  KERF_RETURN_IF_ERROR(
-      absl::Status(static_cast<absl::StatusCode>(response.code()), response.error()));
-  return response;
+  const absl::Status status(static_cast<absl::StatusCode>(response.code()), response.error());
+  if (status.ok()) return response;
+  return response.reason().empty() ? status : reason::With(response.reason(), status);
 }
 
 absl::StatusOr<std::string> ChildProcess::Exchange(std::string_view request,

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "base/reason.h"
 #include "base/status.h"
 #include "server/common/pacer.h"
 #include "server/common/without_throwing.h"
@@ -41,6 +42,8 @@ void Fill(Response& response, const Work& work) {
   response.Clear();
   response.set_code(status.raw_code());
   response.set_error(status.message());
+  if constexpr (std::same_as<Response, worker::v1::Response>)
+    response.set_reason(reason::Of(status));
 }
 
 // The C library keeps freed memory for itself. After a plan that is for the best for a while, since

@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import onnx
 import pytest
 
-from harness import kerf
+from harness import BUILD, kerf
 from linked_models import (
     KERF,
     ROWS,
     assert_runs_as,
     dense,
     link,
+    on_machine,
     parts_in,
     refusal,
     with_own_mounts,
@@ -197,6 +198,14 @@ def test_a_full_store_is_an_error_and_no_worse_model(megabytes, tmp_path):
     (error,) = result.stderr.splitlines()
     assert "No space left on device" in error or "disk filled up" in error
     assert_runs_as(tmp_path / "out/out.onnx", source)
+
+
+def test_a_disk_that_was_full_for_a_moment_is_not_taken_for_a_lack_of_memory(tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "tests/libbriefly_full.so"))
+    source = save(dense(), tmp_path / "model.onnx")
+    error = refusal("link", source, "-o", tmp_path / "out/out.onnx", **on_machine(tmp_path))
+    assert "disk filled up" in error
+    assert "memory" not in error
 
 
 def snapshot(root):

@@ -8,6 +8,7 @@
 #include "backends/ort/kernels.h"
 #include "backends/ort/link/nodes.h"
 #include "backends/ort/saved_data.h"
+#include "base/reason.h"
 #include "onnx/onnx_pb.h"
 #include "onnxruntime_cxx_api.h"
 
@@ -111,7 +112,8 @@ absl::StatusOr<Interface> Optimize(const onnx::ModelProto& model, const fs::path
     options.AddConfigEntry("optimization.disable_specified_optimizers", "Pad_Fusion");
   SaveOptimizedInto(folder, /*with_packing=*/!portable, options);
   absl::StatusOr<Interface> opened = Open(model, options);
-  if (IsFull(folder)) return absl::ResourceExhaustedError("the disk is full");
+  if (IsFull(folder))
+    return reason::With(reason::kNoRoom, absl::ResourceExhaustedError("the disk is full"));
   return opened;
 }
 
