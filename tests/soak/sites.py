@@ -195,7 +195,8 @@ class Replicas(Site):
         return True
 
     def check_uploads(self):
-        present, uploaded = self._fleet.objects("weights"), self.uploaded_weights()
+        uploaded = self.uploaded_weights()  # First, since clients go on uploading.
+        present = self._fleet.objects("weights")
         assert {f"weights/{digest}" for digest in uploaded} <= present.keys()
         for digest in uploaded.keys() - self._checked:
             assert self._fleet.read(f"weights/{digest}") == uploaded[digest]
