@@ -8,6 +8,8 @@ import re
 REFUSALS = {
     "server away": "cannot reach kerfd|Connection refused|Connection reset|Broken pipe|"
     "closed connection without response|502: Bad Gateway",
+    # Only if nothing listens there: a replica must get over a lost reply by itself.
+    "bucket away": "the bucket is unavailable.*Could not connect",
     "disk full": "No space left|disk filled up|is the disk full",
     "weight asked for again": "the store lacks weight",
     "budget or overload": r"limits\.(graph_memory_bytes|memory_bytes|compiles|transforms)",
