@@ -36,9 +36,10 @@ class Collector {
     KERF_RETURN_IF_ERROR(ReadRecords());
     bool records_complete = true;
     for (const FileInfo& file : ListFolder(store_.Folder(Store::kDamaged))) {
-      if (collection_.forget_damaged) {
+      const bool is_record = file.name().starts_with(Store::kRecords);
+      if (collection_.forget_damaged && (!is_record || file.age() >= collection_.grace)) {
         freed_ += Remove(file);
-      } else if (file.name().starts_with(Store::kRecords)) {
+      } else if (is_record) {
         records_complete = false;
       }
     }

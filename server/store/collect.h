@@ -19,8 +19,8 @@ struct Collection {
   std::set<std::string> released;
   // Those that are needed though no record has them: by leases, or with this server's backends.
   std::set<std::string> needed;
-  // A damaged record's weights look unneeded. Unless this is set, all weights stay while there is
-  // one.
+  // A damaged record's weights look unneeded, so all weights stay while there is one. This removes
+  // damaged files, but a record only once the grace has passed since it was set aside.
   bool forget_damaged = false;
 };
 

@@ -65,6 +65,8 @@ absl::StatusOr<std::unique_ptr<Volume::Reservation>> Store::Reserve(int64_t byte
 
 absl::Status Store::SetAside(const fs::path& path) const {
   const std::string name = path.parent_path().filename() += "-" + path.filename().string();
+  // A record's grace starts now, or the collection that finds it would also take its weights.
+  if (name.starts_with(kRecords)) Touch(path).IgnoreError();
   std::error_code error;
   fs::rename(path, Folder(kDamaged) / name, error);
   Log("damaged_file", {{"path", path.string()}, {"set_aside", error ? error.message() : "yes"}});

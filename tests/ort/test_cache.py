@@ -157,6 +157,24 @@ def test_a_damaged_file_is_set_aside_and_rebuilt(kind, damage, restart, kerfd, t
         assert len(kerfd.graphs()) == 1
 
 
+def test_gc_spares_the_weights_of_a_record_that_it_has_just_found_damaged(kerfd, tmp_path):
+    def backdate(*kinds):
+        for kind in kinds:
+            for path in files(kerfd, kind):
+                os.utime(path, (0, 0))
+
+    transform(mlp(), tmp_path, kerfd)
+    weights = files(kerfd, "weights")
+    flip_a_bit(*files(kerfd, "records"))
+    backdate("records", "weights")
+    for _ in range(2):
+        kerf("gc", "--server", kerfd.address)
+        assert (files(kerfd, "weights"), len(files(kerfd, "damaged"))) == (weights, 1)
+    backdate("damaged")
+    kerf("gc", "--server", kerfd.address)
+    assert files(kerfd, "weights") + files(kerfd, "damaged") == []
+
+
 def test_a_damaged_weight_is_asked_for_again(kerfd, tmp_path):
     transform(mlp(), tmp_path, kerfd)
     flip_a_bit(files(kerfd, "weights")[0])
