@@ -4,7 +4,7 @@ ONNX_BENCHES = bench-link bench-startup bench-memory bench-calls bench-by_name b
   bench-small_models bench-variants
 PYTORCH_BENCHES = bench-lookups bench-rankers
 BENCHES = $(CAFFE2_BENCHES) $(ONNX_BENCHES) $(PYTORCH_BENCHES) bench-tune
-.PHONY: bench $(BENCHES)
+.PHONY: bench $(BENCHES) bench-memory_cap
 
 bench: build
 	@$(MAKE) --jobs 1 --no-print-directory $(BENCHES)
@@ -12,7 +12,8 @@ bench: build
 $(CAFFE2_BENCHES): bench-%: build $(CAFFE2)/.installed
 	@PYTHONPATH=tests:tests/e2e $(CAFFE2)/bin/python bench/$*.py
 
-$(ONNX_BENCHES): bench-%: build $(ONNX)/.installed
+# `make bench` leaves out the last, which needs a control group.
+$(ONNX_BENCHES) bench-memory_cap: bench-%: build $(ONNX)/.installed
 	@PYTHONPATH=tests:tests/ort:tests/link $(ONNX)/bin/python bench/$*.py
 
 $(PYTORCH_BENCHES): bench-%: build $(PYTORCH)/.installed $(CAFFE2)/.installed
