@@ -5,7 +5,7 @@ target_include_directories(kerf_base SYSTEM PUBLIC $<BUILD_INTERFACE:${OPENSSL_I
 target_link_libraries(kerf_base PRIVATE utf8_range::utf8_range)
 
 # The rest, for kerf's own programs.
-add_library(kerf_files STATIC files.cc json.cc)
+add_library(kerf_files STATIC files.cc json.cc openssl.cc)
 target_link_libraries(kerf_files
   PUBLIC kerf_base OpenSSL::Crypto nlohmann_json::nlohmann_json absl::statusor absl::str_format
   PRIVATE absl::crc32c)

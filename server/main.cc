@@ -10,6 +10,7 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "base/address.h"
+#include "base/openssl.h"
 #include "server/daemon/daemon.h"
 
 namespace kerf {
@@ -33,6 +34,7 @@ absl::Status Serve(const DaemonOptions& options) {
 }
 
 int Main(int argc, char** argv) {
+  KeepOpenSslAtExit();
   DaemonOptions flags{
       .addresses = {{role::kGrpc, std::string(kDefaultAddress)}, {role::kHttp, "127.0.0.1:7451"}},
       .command = {argv, argv + argc}};

@@ -17,6 +17,8 @@ target_link_libraries(kerf_faulty_plain PRIVATE kerf_faults kerf_provider_onnx_l
 
 add_library(no_hard_links MODULE no_hard_links.cc)
 add_library(briefly_full MODULE briefly_full.cc)
+add_library(openssl_at_exit MODULE openssl_at_exit.cc)
+target_link_libraries(openssl_at_exit PRIVATE OpenSSL::Crypto)
 
 add_executable(kerf_echo_worker echo_worker.cc)
 target_link_libraries(kerf_echo_worker PRIVATE kerf_state)

@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/openssl.h"
 #include "base/suggest.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
@@ -390,6 +391,7 @@ absl::Status RunWithoutThrowing(Command command, const Flags& flags) {
 }
 
 int Main(int argc, char** argv) {
+  KeepOpenSslAtExit();
   WatchForInterrupts();
   Flags flags;
   Command command = nullptr;

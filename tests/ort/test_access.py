@@ -31,6 +31,17 @@ def test_tls_from_every_client(listen, mutual, tmp_path, monkeypatch):
         transform(mlp(), tmp_path, server).check(ROWS, {"x": floats(100_000, 40)})
 
 
+def test_no_program_tears_down_openssl_under_the_threads_of_grpc(tmp_path, monkeypatch):
+    authority = Authority(tmp_path / "ca")
+    setenv(monkeypatch, authority.client_variables())
+    monkeypatch.setenv("LD_PRELOAD", str(BUILD / "tests/libopenssl_at_exit.so"))
+    with Kerfd(tmp_path / "kerfd", *authority.server_flags(mutual=True)) as server:
+        command = run_kerf("graphs", "--server", server.address)
+        assert (command.returncode, server.stop()) == (0, 0)
+    verdicts = [text.splitlines()[-1] for text in (command.stderr, server.log)]
+    assert verdicts == ["OpenSSL outlives the program"] * 2
+
+
 def test_each_side_refuses_a_peer_that_it_cannot_trust(tmp_path, monkeypatch):
     monkeypatch.setenv("KERF_TIMEOUT", "0.5")
     ours, theirs = Authority(tmp_path / "ours"), Authority(tmp_path / "theirs")
