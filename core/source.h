@@ -53,6 +53,8 @@ class Source {
   virtual absl::Status VerifyShapes(const Graph& /*graph*/) const { return absl::OkStatus(); }
   // The id that the net gives itself, or empty.
   virtual std::string model_id() const = 0;
+  // For a default id: adds what decides the service's answers, but is not in the net's graph.
+  virtual void HashWhatGraphLacks(const Graph& /*graph*/, Hasher& /*hasher*/) const {}
   // The EdgeRule of the runtime that hosts this format, for a value of the analysis's graph.
   virtual absl::Status CheckCrossesEdge(const Value& value, Direction direction) const = 0;
   // May change ops next to the plan's edges. If it returns true, the graph is cut again.

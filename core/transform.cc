@@ -48,6 +48,7 @@ std::string ModelIdOf(const Source& source, const Analysis& analysis,
   if (std::string own = source.model_id(); !own.empty()) return own;
   Hasher hasher;
   analysis.digests.HashInto(analysis.graph, hasher.Field(PrintGraph(analysis.graph)));
+  source.HashWhatGraphLacks(analysis.graph, hasher);
   return "unnamed_" + hasher.Finish().Short();
 }
 

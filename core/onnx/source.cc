@@ -1,5 +1,6 @@
 #include "core/onnx/source.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "core/ir/signature.h"
@@ -59,6 +60,20 @@ class OnnxSource final : public Source {
       if (entry.key() == "model_id") return entry.value();
     }
     return "";
+  }
+
+  void HashWhatGraphLacks(const Graph& graph, Hasher& hasher) const override {
+    absl::flat_hash_map<std::string_view, const Value*> inputs;
+    for (const ValueId id : graph.inputs()) inputs[graph.value(id).name] = &graph.value(id);
+    // The graph has the shapes of numbers only, and the contents of weights only.
+    for (const onnx::ValueInfoProto& input : model_.graph().input()) {
+      const auto found = inputs.find(input.name());
+      if (found != inputs.end() && !found->second->type)
+        hasher.Field(input.type().SerializeAsString());
+    }
+    for (const onnx::TensorProto& initializer : model_.graph().initializer()) {
+      if (inputs.contains(initializer.name())) hasher.Field(initializer.SerializeAsString());
+    }
   }
 
   absl::Status CheckCrossesEdge(const Value& value, Direction /*direction*/) const override {

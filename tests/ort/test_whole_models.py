@@ -1,6 +1,7 @@
 """A model under its id alone, held to plain ONNX Runtime."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -90,6 +91,42 @@ def test_strings_go_in_and_come_out(kerfd, tmp_path):
     ]:
         with pytest.raises(RestError, match=f"400: .*{message}"):
             Rest(kerfd).run("m", {**feeds, **bad})
+
+
+def with_a_shape_of_strings(size):
+    model = parse(f"g (string[{size}] s) => (string[{size}] t) {{ t = Identity(s) }}")
+    return model, {"s": strings(*"a" * size)}
+
+
+def with_an_initializer_of_strings(count):
+    model = parse("g (string[1] s) => (string[1] t) { t = StringConcat(s, end) }", opset=20, ir=9)
+    model.graph.initializer.append(
+        helper.make_tensor("end", TensorProto.STRING, [], [b"!" * count])
+    )
+    return model, {"s": strings("a")}
+
+
+def with_a_default(columns, seed):
+    text = f"""g (float[n, 40] x, float[40, {columns}] w) => (float[n, {columns}] y) {{
+        y = MatMul(x, w) }}"""
+    return parse(text, weights={"w": (40, columns)}, seed=seed), ROWS
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        with_a_shape_of_strings,
+        with_an_initializer_of_strings,
+        pytest.param(partial(with_a_default, 1), id="with_a_small_default"),
+        pytest.param(partial(with_a_default, 500), id="with_a_large_default"),
+    ],
+)
+def test_a_model_without_an_id_does_not_replace_one_that_differs(variant, shared_kerfd, tmp_path):
+    variants = [variant(1), variant(2), variant(1)]
+    ids = [transform(model, tmp_path, shared_kerfd).report["model_id"] for model, _ in variants]
+    assert ids[0] == ids[2]
+    for name, (model, feeds) in zip(ids, variants):
+        check(shared_kerfd, model, feeds, name=name)
 
 
 @pytest.mark.parametrize(
