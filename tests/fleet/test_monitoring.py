@@ -140,4 +140,5 @@ def test_every_query_of_the_dashboard_has_data(fleet, tmp_path):
             for query in queries:
                 print(query)
                 wait_until(lambda query=query: has_data(query))
-        assert not has_data("ALERTS")
+        # KerfAbsent is pending from the start until the alerts' next turn after the first scrape.
+        wait_until(lambda: not has_data("ALERTS"))

@@ -239,11 +239,12 @@ def test_requests_are_joined(configured, tmp_path):
 
 def test_a_run_stops_at_its_deadline_and_its_runner_lives(configured, tmp_path):
     server = configured(limits={"run_seconds": 1})
-    ops = " ".join(f"p{i} = MatMul(h{i}, h0)  h{i + 1} = Tanh(p{i})" for i in range(400))
-    model = parse(f"g (float[n, n] h0) => (float[n, n] h400) {{ {ops} }}")
+    # Each op must end within the 250 ms that a run has to stop, also on a busy machine.
+    ops = " ".join(f"p{i} = MatMul(h{i}, h0)  h{i + 1} = Tanh(p{i})" for i in range(800))
+    model = parse(f"g (float[n, n] h0) => (float[n, n] h800) {{ {ops} }}")
     transform(model, tmp_path, server, *OPENVINO, "--model-id", "slow")
     rpc = Rpc(server)
-    refusal = rpc.refusal("slow:0", {"h0": floats(2000, 2000)})
+    refusal = rpc.refusal("slow:0", {"h0": floats(1000, 1000)})
     assert refusal.code() == grpc.StatusCode.DEADLINE_EXCEEDED
     assert rpc.run("slow:0", {"h0": floats(2, 2)})[0].shape == (2, 2)
     assert "backend_restarting" not in server.log
