@@ -6,6 +6,7 @@ import grpc
 import numpy as np
 import pytest
 
+from harness import wait_until
 from onnx_models import assert_same, deploy, floats, mlp, parse, plain_session, transform
 from rpc_client import Rpc, reason_of
 
@@ -66,6 +67,8 @@ def test_a_compile_that_does_not_fit_fails_and_leaves_the_runner_alone(configure
 def test_a_server_whose_own_memory_is_spent_refuses_calls_but_not_probes(configured):
     server = configured(limits={"memory_bytes": 1 << 20})
     rpc = Rpc(server)
+    # It first ends the worker and the runner that it started with.
+    wait_until(lambda: rpc.start("ListGraphs").exception())
     error = rpc.start("ListGraphs").exception()
     assert reason_of(error) == "OVERLOADED"
     assert "limits.memory_bytes" in error.details()
