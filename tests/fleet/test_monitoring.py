@@ -141,4 +141,5 @@ def test_every_query_of_the_dashboard_has_data(fleet, tmp_path):
                 print(query)
                 wait_until(lambda query=query: has_data(query))
         # KerfAbsent is pending from the start until the alerts' next turn after the first scrape.
-        wait_until(lambda: not has_data("ALERTS"))
+        wait_until(lambda: not has_data('ALERTS{alertname="KerfAbsent"}'))
+        assert not has_data("ALERTS")
