@@ -11,15 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from harness import Kerfd
-from onnx_models import parse
+from onnx_models import memory_hog
 from rpc_client import Rpc, without_weights
 
 CAP, MODELS, RUNS = 1 << 30, 8, 64
 # Three tensors of this many elements.
 FEEDS = {"n": np.array([70 << 18])}
-TEXT = """g (int64[1] n) => (float y) {{
-    a = ConstantOfShape<value = float[1] {{{}}}>(n)  b = Sin(a)  c = Add(a, b)
-    y = ReduceMax<keepdims=0>(c) }}"""
 
 
 def print_row(title: str, limits: dict[str, int], folder: Path) -> None:
@@ -28,7 +25,7 @@ def print_row(title: str, limits: dict[str, int], folder: Path) -> None:
         assert server.metric("kerf_resident_limit_bytes") <= CAP / 2, __doc__
         rpc = Rpc(server)
         for index in range(MODELS):
-            rpc.deploy(str(index), *without_weights(parse(TEXT.format(index))))
+            rpc.deploy(str(index), *without_weights(memory_hog(index)))
 
         def fails(run: int) -> bool:
             return rpc.start_run(str(run % MODELS), FEEDS).exception() is not None

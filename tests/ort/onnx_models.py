@@ -34,6 +34,13 @@ def mlp(seed=0):
     return parse(text, weights={"w": (40, 50), "v": (50, 30)}, seed=seed)
 
 
+def memory_hog(fill=1):
+    """A run takes three tensors of `n` floats, and answers fill + sin(fill)."""
+    return parse(f"""g (int64[1] n) => (float y) {{
+        a = ConstantOfShape<value = float[1] {{{fill}}}>(n)  b = Sin(a)  c = Add(a, b)
+        y = ReduceMax<keepdims=0>(c) }}""")
+
+
 def floats(*dims, seed=1):
     return np.random.default_rng(seed).standard_normal(dims, "float32")
 

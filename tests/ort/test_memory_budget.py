@@ -7,13 +7,19 @@ import numpy as np
 import pytest
 
 from harness import wait_until
-from onnx_models import assert_same, deploy, floats, mlp, parse, plain_session, transform
+from onnx_models import (
+    assert_same,
+    deploy,
+    floats,
+    memory_hog,
+    mlp,
+    parse,
+    plain_session,
+    transform,
+)
 from rpc_client import Rpc, reason_of
 
 LIMITS = {"memory_bytes": 800 << 20, "run_memory_bytes": 0, "compile_memory_bytes": 0}
-HOG = """g (int64[1] n) => (float y) {
-    a = ConstantOfShape<value = float[1] {1}>(n)  b = Sin(a)  c = Add(a, b)
-    y = ReduceMax<keepdims=0>(c) }"""
 ROWS = {"x": floats(3, 40)}
 
 
@@ -23,7 +29,7 @@ def megabytes(count):
 
 def test_runs_that_do_not_fit_fail_and_no_other_does(configured, tmp_path):
     server = configured(limits=LIMITS)
-    deploy(parse(HOG), tmp_path, server, "hog")
+    deploy(memory_hog(), tmp_path, server, "hog")
     deploy(mlp(), tmp_path, server, "small")
     rpc, expected = Rpc(server), plain_session(mlp()).run(None, ROWS)
     with ThreadPoolExecutor(2) as pool:
@@ -40,7 +46,7 @@ def test_runs_that_do_not_fit_fail_and_no_other_does(configured, tmp_path):
 def test_runs_that_fit_only_in_turn_all_succeed(configured, tmp_path):
     server = configured(limits={**LIMITS, "runs": 8})
     for index in range(8):
-        deploy(parse(HOG.replace("{1}", f"{{{index}}}")), tmp_path, server, f"hog{index}")
+        deploy(memory_hog(index), tmp_path, server, f"hog{index}")
     rpc = Rpc(server)
     with ThreadPoolExecutor(8) as pool:
         answers = pool.map(lambda index: rpc.run(f"hog{index % 8}", megabytes(70)), range(24))

@@ -17,10 +17,10 @@ from pathlib import Path
 import users
 from faults import megabytes
 from harness import children, wait_until
-from onnx_models import deploy, parse
+from onnx_models import deploy, memory_hog
 from rest_client import Rest
 from sites import GRAPH_BUDGET, OneServer, Replicas
-from soak_models import HOG, REVISED_MODELS, THIN_MODELS, check, draw_rows
+from soak_models import REVISED_MODELS, THIN_MODELS, check, draw_rows
 
 SECONDS = float(os.environ.get("KERF_SOAK_SECONDS", "600"))
 QUIET_SECONDS = SECONDS / 3
@@ -34,7 +34,7 @@ def descriptors_of(server):
 class Soak:
     def __init__(self, site, draw):
         self.site, self.draw, self.faults = site, draw, collections.Counter()
-        deploy(parse(HOG), site.folder, site, "hog")
+        deploy(memory_hog(), site.folder, site, "hog")
         for index in range(REVISED_MODELS):
             users.User(site, draw.random()).deploy(f"revised-{index}")
         self.descriptors_at_rest = max(map(descriptors_of, site.servers))

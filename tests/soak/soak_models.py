@@ -10,9 +10,6 @@ THIN_MODELS, REVISED_MODELS = 200, 3
 TEXT = """g (float[batch, 40] x) => (float[batch, 30] y, float[batch, 40] seed) {
     h = MatMul(x, w)  a = Relu(h)  y = MatMul(a, v)
     nothing = Sub(x, x)  seed = Add(nothing, tag) }"""
-HOG = """g (int64[1] n) => (float y) {
-    a = ConstantOfShape<value = float[1] {1}>(n)  b = Sin(a)  c = Add(a, b)
-    y = ReduceMax<keepdims=0>(c) }"""
 
 
 class WrongAnswerError(Exception):
